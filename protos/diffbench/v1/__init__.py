@@ -1,0 +1,1 @@
+"""The diffbench.v1 protocol. `make protos` regenerates the stubs beside this file."""

@@ -1,0 +1,395 @@
+"""A fast way through TVM's CPU compiler, for screening models before stock settings see them.
+
+A model still goes through TVM's importer, legalization, memory planning, TIR lowering, arithmetic
+simplifier, LLVM code generator and virtual machine, and the machine code runs. What is left out
+is explained where it is left out. Confirm every finding on stock settings.
+
+Not thread-safe: `load` and `build` swap a few of TVM's Python helpers until they return.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import os
+import platform
+import struct
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import onnx
+import tvm
+import tvm_ffi
+from tvm import relax, s_tir, te, tirx
+from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
+
+_CAN_LINK = sys.platform == "linux" and platform.machine() == "x86_64"
+
+# Other types (bfloat16, float8, sub-byte) need storage passes that run on the packed wrapper.
+_NATIVE_DTYPES = frozenset(
+    ["bool", "float16", "float32", "float64"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
+
+
+def load(model: onnx.ModelProto) -> tvm.IRModule:
+    """Return what `from_onnx(model)` returns, sooner."""
+    # The importer rebuilds its table of converters for every node.
+    with (
+        _swapped(onnx_frontend, "_get_convert_map", _converters),
+        _swapped(relax.block_builder, "gen_call_tir_inputs", _trace_compute),
+    ):
+        return from_onnx(model)
+
+
+def build(mod: tvm.IRModule, target: tvm.target.Target) -> relax.VirtualMachine:
+    """Compile an imported model for an LLVM CPU target and load it."""
+    if target.kind.name != "llvm":
+        raise ValueError(f"screening needs an LLVM target, not {target.kind.name}")
+    with target, _swapped(relax.block_builder, "gen_call_tir_inputs", _trace_compute):
+        mod = _relax_pipeline()(mod)
+    builder = relax.ExecBuilder()
+    leftover = relax.vm_build._vmcodegen(builder, mod)
+    functions = {
+        str(function.attrs["global_symbol"]): function
+        for _, function in leftover.functions_items()
+        if isinstance(function, tirx.PrimFunc)
+    }
+    unoptimized = _unoptimized(str(target))
+    kernels = _bare_kernels(functions, unoptimized) if _CAN_LINK else {}
+    others = {name: function for name, function in functions.items() if name not in kernels}
+    executable = relax.vm_build._vmlink(
+        builder, unoptimized, tvm.IRModule(others) if others else None
+    )
+    # The machine resolves names once, as it starts, and looks in the global registry last.
+    with ExitStack() as registered:
+        for name, kernel in kernels.items():
+            tvm_ffi.register_global_func(name, kernel)
+            registered.callback(tvm_ffi.remove_global_func, name)
+        # The pooled allocator never frees, and so grows with every new tensor size.
+        return relax.VirtualMachine(executable.mod, tvm.cpu(), memory_cfg="naive")
+
+
+# Relax
+
+
+@contextmanager
+def _swapped(owner: object, name: str, replacement: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+_converters = functools.cache(onnx_frontend._get_convert_map)
+
+
+class _NotStaticError(Exception):
+    """An operator's argument is symbolic, or of a kind that only TVM's own tracer knows."""
+
+
+def _trace_compute(compute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Turn an operator's compute definition into a PrimFunc, its arguments and its result types.
+
+    TVM's tracer spends more time on renaming symbolic lengths than the definition takes, even
+    when there are none. This one takes static calls only, and gives the same PrimFunc.
+    """
+    operands: list[Any] = []
+    placeholders: list[Any] = []
+
+    def lower(value: Any) -> Any:
+        kind = type(value)
+        if value is None or kind in (int, float, bool, str, tirx.IntImm, tirx.FloatImm):
+            return value
+        if kind is tuple:
+            return tuple(map(lower, value))
+        if kind is list or kind is tvm_ffi.Array:
+            return list(map(lower, _items(value)))
+        if kind is relax.ShapeExpr:
+            return lower(value.values)
+        tensor = getattr(value, "ty", None)
+        if type(tensor) is not relax.TensorType or tensor.vdevice is not None:
+            raise _NotStaticError
+        if type(tensor.shape) is not relax.ShapeExpr:
+            raise _NotStaticError
+        operands.append(value)
+        placeholders.append(
+            te.placeholder(lower(tensor.shape), tensor.dtype, f"operand{len(operands)}")
+        )
+        return placeholders[-1]
+
+    try:
+        if "primfunc_attrs" in kwargs or "ty_args" in kwargs:
+            raise _NotStaticError
+        result = compute(*lower(args), **{key: lower(value) for key, value in kwargs.items()})
+        results = _items(result) if isinstance(result, list | tuple | tvm_ffi.Array) else [result]
+        if not all(isinstance(tensor, te.Tensor) for tensor in results):
+            raise _NotStaticError
+        types = [
+            relax.TensorType(relax.ShapeExpr(lower(tensor.shape)), tensor.dtype)
+            for tensor in results
+        ]
+    except _NotStaticError:
+        return relax.utils.gen_call_tir_inputs(compute, *args, **kwargs)
+    function = te.create_prim_func(placeholders + results, "int64")
+    return function.without_attr("global_symbol"), operands, types
+
+
+def _items(sequence: Any) -> list[Any]:
+    return list(sequence)
+
+
+@functools.cache
+def _relax_pipeline() -> Any:
+    return relax.get_pipeline("default")
+
+
+# TIR
+
+
+@functools.cache
+def _unoptimized(target: str) -> tvm.target.Target:
+    """Turn LLVM's optimizer off. Undefined behaviour that only it exposes goes unseen."""
+    host = tvm.target.Target({**tvm.target.Target(target).export(), "opt-level": 0})
+    return host.with_host(host)
+
+
+@functools.cache
+def _loop_lowering() -> Any:
+    """The passes that an unscheduled CPU kernel needs, in their stock order.
+
+    Of the stock pipeline's other passes, most act on GPU constructs or schedule annotations,
+    which legalization does not emit. The rest are optimizations, and go untested: branch
+    hoisting, split renormalization, no-op removal, common subexpressions, unrolling, and the
+    simplifier's later rounds.
+    """
+    return tvm.transform.Sequential(
+        [
+            s_tir.transform.CanonicalizeLoop(),
+            s_tir.transform.LowerInitBlock(),
+            s_tir.transform.PlanAndUpdateBufferAllocationLocation(),
+            s_tir.transform.ConvertBlocksToOpaque(),
+            s_tir.transform.CompactBufferAllocation(),
+            s_tir.transform.LowerMatchBuffer(),
+            s_tir.transform.StmtSimplify(),
+            s_tir.transform.LowerOpaqueBlock(),
+            tirx.transform.FlattenBuffer(),
+            tirx.transform.NarrowDataType(32),
+            tirx.transform.VectorizeLoop(),
+            tirx.transform.StorageRewrite(),
+            s_tir.transform.RewriteUnsafeSelect(),
+        ]
+    )
+
+
+@functools.cache
+def _call_lowering() -> Any:
+    return tvm.transform.Sequential(
+        [tirx.transform.LowerTVMBuiltin(), tirx.transform.LowerIntrin()]
+    )
+
+
+class _Operand(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+
+
+def _signature(function: tirx.PrimFunc) -> list[_Operand] | None:
+    """Describe a kernel's parameters, or return None if it needs TVM's packed wrapper."""
+    operands = []
+    for parameter in function.params:
+        buffer = parameter.ty
+        if type(buffer) is not tirx.BufferType or len(buffer.strides):
+            return None
+        dtype, shape = str(buffer.dtype), _items(buffer.shape)
+        if dtype not in _NATIVE_DTYPES or any(type(length) is not tirx.IntImm for length in shape):
+            return None
+        if type(buffer.elem_offset) is not tirx.IntImm or buffer.elem_offset.value:
+            return None
+        operands.append(_Operand(dtype, tuple(length.value for length in shape)))
+    return operands
+
+
+def _taking_pointers(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Give a kernel a plain C signature: one pointer per buffer, and a status as its result."""
+    buffers = _items(function.params)
+    pointers = [tirx.Var("data", tvm.ir.PointerType(buffer.ty.dtype)) for buffer in buffers]
+    declarations = [
+        tirx.DeclBuffer(buffer, data=pointer)
+        for buffer, pointer in zip(buffers, pointers, strict=True)
+    ]
+    body = tirx.SeqStmt([*declarations, function.body])
+    # Scratch buffers too large for the stack are allocated on this device.
+    body = tirx.AttrStmt("default", "device_id", tirx.IntImm("int32", 0), body)
+    return tirx.PrimFunc(pointers, body, tvm.ir.PrimType("int32"), function.attrs)
+
+
+class _Kernel:
+    """Machine code behind the shape and type checks that TVM's packed wrapper would make."""
+
+    def __init__(self, image: _Image, name: str, operands: list[_Operand]) -> None:
+        self._image = image
+        self._name = name
+        self._operands = operands
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * len(operands))
+        self._code = prototype(image.addresses[name])
+
+    def __call__(self, *tensors: Any) -> None:
+        given = [(str(tensor.dtype), tuple(tensor.shape)) for tensor in tensors]
+        if given != self._operands:
+            raise ValueError(f"kernel {self._name} takes {self._operands}, not {given}")
+        if self._code(*[tensor.data_ptr() for tensor in tensors]):
+            raise RuntimeError(f"kernel {self._name} failed")
+
+
+def _bare_kernels(
+    functions: dict[str, tirx.PrimFunc], target: tvm.target.Target
+) -> dict[str, _Kernel]:
+    signatures = {
+        name: signature
+        for name, function in functions.items()
+        if (signature := _signature(function)) is not None
+    }
+    if not signatures:
+        return {}
+    mod = tvm.IRModule({name: functions[name] for name in signatures})
+    mod = _loop_lowering()(tirx.transform.BindTarget(target)(mod))
+    mod = tvm.IRModule({name: _taking_pointers(f) for name, f in mod.functions_items()})
+    mod = _call_lowering()(mod)
+    library = tvm.get_global_func("target.build.llvm")(mod, target.host)
+    try:
+        image = _Image(_object_code(library))
+    except _CannotLinkError:
+        return {}
+    return {name: _Kernel(image, name, signature) for name, signature in signatures.items()}
+
+
+# Machine code
+
+
+def _object_code(library: tvm.runtime.Module) -> bytes:
+    with os.fdopen(os.memfd_create("kernels"), "rb") as file:
+        library.write_to_file(f"/proc/self/fd/{file.fileno()}", "o")
+        return file.read()
+
+
+class _CannotLinkError(Exception):
+    """The object file needs more than `_Image` does, so TVM's JIT has to take its kernels."""
+
+
+class _Section(NamedTuple):
+    name: int
+    kind: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
+
+
+_SHT_PROGBITS, _SHT_SYMTAB, _SHT_RELA, _SHT_NOBITS = 1, 2, 4, 8
+_SHF_ALLOC = 2
+_STT_OBJECT, _STT_FUNC = 1, 2
+_R_PC32, _R_PLT32 = 2, 4
+_R_GOTPCREL = (9, 41, 42)
+# `jmp *2(%rip)` and padding. The address that follows doubles as the symbol's GOT entry.
+_JUMP = b"\xff\x25\x02\x00\x00\x00\xcc\xcc"
+_STUB_SIZE = len(_JUMP) + 8
+
+_process = ctypes.CDLL(None, use_errno=True) if _CAN_LINK else None
+
+
+@functools.cache
+def _process_symbol(name: str) -> int:
+    try:
+        return ctypes.cast(getattr(_process, name), ctypes.c_void_p).value or 0
+    except AttributeError:
+        raise _CannotLinkError(f"undefined symbol {name}") from None
+
+
+class _Image:
+    """An x86-64 ELF object file, linked into this process for as long as this object lives.
+
+    TVM's JIT runs LLVM's back end at its highest level whatever the target says, and that is
+    most of a stock compile. Object files do honour the target's level, but TVM cannot load one
+    without starting a linker.
+    """
+
+    def __init__(self, elf: bytes) -> None:
+        if elf[:6] != b"\x7fELF\x02\x01" or struct.unpack_from("<HH", elf, 16) != (1, 62):
+            raise _CannotLinkError("not a relocatable x86-64 ELF file")
+        (table,) = struct.unpack_from("<Q", elf, 40)
+        (count,) = struct.unpack_from("<H", elf, 60)
+        headers = struct.iter_unpack("<IIQQQQIIQQ", elf[table : table + 64 * count])
+        sections = [_Section(*header) for header in headers]
+
+        def contents(section: _Section) -> bytes:
+            return elf[section.offset : section.offset + section.size]
+
+        # Unwind tables and TVM's empty start-up function are left behind.
+        code = bytearray()
+        starts: dict[int, int] = {}
+        for index, section in enumerate(sections):
+            if section.flags & _SHF_ALLOC and section.kind in (_SHT_PROGBITS, _SHT_NOBITS):
+                code += bytes(-len(code) % max(section.alignment, 1))
+                starts[index] = len(code)
+                code += contents(section) if section.kind == _SHT_PROGBITS else bytes(section.size)
+
+        (symbol_table,) = (section for section in sections if section.kind == _SHT_SYMTAB)
+        symbols = list(struct.iter_unpack("<IBBHQQ", contents(symbol_table)))
+        names = contents(sections[symbol_table.link])
+        self._memory = mmap.mmap(-1, len(code) + _STUB_SIZE * len(symbols), mmap.MAP_PRIVATE)
+        base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+
+        def name_at(offset: int) -> str:
+            return names[offset : names.index(0, offset)].decode()
+
+        @functools.cache
+        def position(symbol: int) -> int:
+            name, info, _, section, value, _ = symbols[symbol]
+            if section not in starts:
+                return stub(_process_symbol(name_at(name)))
+            if info & 15 == _STT_OBJECT and name_at(name).startswith("__"):
+                # Kernels reach the runtime's function F through a pointer named __F.
+                address = _process_symbol(name_at(name)[2:])
+                struct.pack_into("<Q", code, starts[section] + value, address)
+            return int(starts[section] + value)
+
+        @functools.cache
+        def stub(address: int) -> int:
+            code.extend(_JUMP + struct.pack("<Q", address))
+            return len(code) - _STUB_SIZE
+
+        for section in sections:
+            if section.kind != _SHT_RELA or section.info not in starts:
+                continue
+            for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", contents(section)):
+                is_defined = symbols[symbol][3] in starts
+                if kind == _R_PLT32 or (kind == _R_PC32 and is_defined):
+                    destination = position(symbol)
+                elif kind in _R_GOTPCREL:
+                    entry = stub(base + position(symbol)) if is_defined else position(symbol)
+                    destination = entry + len(_JUMP)
+                else:
+                    raise _CannotLinkError(f"relocation of type {kind}")
+                site = starts[section.info] + offset
+                struct.pack_into("<i", code, site, destination + addend - site)
+
+        self._memory.write(code)
+        assert _process is not None
+        size, protection = ctypes.c_size_t(len(self._memory)), mmap.PROT_READ | mmap.PROT_EXEC
+        if _process.mprotect(ctypes.c_void_p(base), size, protection):
+            raise _CannotLinkError(os.strerror(ctypes.get_errno()))
+        self.addresses = {
+            name_at(name): base + starts[section] + value
+            for name, info, _, section, value, _ in symbols
+            if info & 15 == _STT_FUNC and section in starts
+        }

@@ -57,6 +57,7 @@ MODELS = {
     "runtime library call": """g (float[2,5] x) => (float[2,2] v, int64[2,2] i)
         <int64[1] k = {2}> { n = Neg(x)  v, i = TopK(n, k) }""",
     "scan": "g (float[2,5] x) => (float[2,5] y) <int64 a = {1}> { y = CumSum(x, a) }",
+    "kernel named like the C function it calls": "g (double[3] x) => (double[3] y) { y = Erf(x) }",
     "no kernel": "g (float[2] x) => (float[2] y) { y = Identity(x) }",
 }
 
@@ -75,6 +76,18 @@ def test_one_build_takes_any_symbolic_length():
         assert_matches_reference(machine, model, random_inputs(model, length))
 
 
+def test_a_length_computed_from_symbols():
+    model = parse("""g (float[N,2] x, float[M,2] y) => (float[K,2] z) {
+        c = Concat<axis=0>(x, y)  z = Neg(c) }""")
+    assert_matches_reference(screen(model), model, random_inputs(model))
+
+
+def test_tvms_jit_takes_over_where_kernels_cannot_be_linked(monkeypatch):
+    monkeypatch.setattr(tvm_screening, "_object_code", lambda library: b"another format")
+    model = parse(MODELS["math library calls"])
+    assert_matches_reference(screen(model), model, random_inputs(model))
+
+
 def test_machines_with_same_named_kernels_stay_apart():
     models = [parse(f"g (float[{n}] x) => (float[{n}] y) {{ y = Add(x, x) }}") for n in (2, 9)]
     for machine, model in [(screen(model), model) for model in models]:
@@ -84,6 +97,14 @@ def test_machines_with_same_named_kernels_stay_apart():
 @pytest.mark.parametrize("text", MODELS.values(), ids=MODELS)
 def test_load_gives_the_stock_module(text):
     tvm.ir.assert_structural_equal(tvm_screening.load(parse(text)), from_onnx(parse(text)))
+
+
+@pytest.mark.parametrize("text", MODELS.values(), ids=MODELS)
+def test_legalization_gives_the_stock_kernels(text, monkeypatch):
+    mod = from_onnx(parse(text))
+    stock = relax.transform.LegalizeOps()(mod)
+    monkeypatch.setattr(relax.block_builder, "gen_call_tir_inputs", tvm_screening._trace_compute)
+    tvm.ir.assert_structural_equal(relax.transform.LegalizeOps()(mod), stock)
 
 
 def test_a_wrong_input_shape_is_refused():

@@ -34,6 +34,9 @@ _NATIVE_DTYPES = frozenset(
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
 
+# Without it, a kernel named `erf` would take the place of the C function that it calls.
+_SYMBOL_PREFIX = "kernel_"
+
 
 def load(model: onnx.ModelProto) -> tvm.IRModule:
     """Return what `from_onnx(model)` returns, sooner."""
@@ -50,7 +53,7 @@ def build(mod: tvm.IRModule, target: tvm.target.Target) -> relax.VirtualMachine:
     if target.kind.name != "llvm":
         raise ValueError(f"screening needs an LLVM target, not {target.kind.name}")
     with target, _swapped(relax.block_builder, "gen_call_tir_inputs", _trace_compute):
-        mod = _relax_pipeline()(mod)
+        mod = relax.get_pipeline("default")(mod)
     builder = relax.ExecBuilder()
     leftover = relax.vm_build._vmcodegen(builder, mod)
     functions = {
@@ -69,11 +72,18 @@ def build(mod: tvm.IRModule, target: tvm.target.Target) -> relax.VirtualMachine:
         for name, kernel in kernels.items():
             tvm_ffi.register_global_func(name, kernel)
             registered.callback(tvm_ffi.remove_global_func, name)
-        # The pooled allocator never frees, and so grows with every new tensor size.
+        # The pooled allocator keeps a buffer of every size that it has ever handed out.
         return relax.VirtualMachine(executable.mod, tvm.cpu(), memory_cfg="naive")
 
 
-# Relax
+_array_item = tvm.get_global_func("ffi.ArrayGetItem")
+
+
+def _items(array: Any) -> list[Any]:
+    """`list(array)`, which for TVM's arrays asks for the length again at every item."""
+    if type(array) is not tvm_ffi.Array:
+        return list(array)
+    return [_array_item(array, index) for index in range(len(array))]
 
 
 @contextmanager
@@ -86,6 +96,8 @@ def _swapped(owner: object, name: str, replacement: object) -> Iterator[None]:
         setattr(owner, name, original)
 
 
+# Relax
+
 _converters = functools.cache(onnx_frontend._get_convert_map)
 
 
@@ -93,45 +105,55 @@ class _NotStaticError(Exception):
     """An operator's argument is symbolic, or of a kind that only TVM's own tracer knows."""
 
 
-def _trace_compute(compute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Turn an operator's compute definition into a PrimFunc, its arguments and its result types.
+_CONSTANT_KINDS = (int, float, bool, str, tvm_ffi.dtype, tirx.IntImm, tirx.FloatImm)
 
-    TVM's tracer spends more time on renaming symbolic lengths than the definition takes, even
-    when there are none. This one takes static calls only, and gives the same PrimFunc.
+
+def _static(shape: Any) -> Any:
+    if any(type(length) is not tirx.IntImm for length in _items(shape)):
+        raise _NotStaticError
+    return shape
+
+
+def _trace_compute(compute: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Turn an operator's compute definition into a PrimFunc, its operands and its result types.
+
+    TVM's tracer spends as long on renaming symbolic lengths as on the definition, even when
+    there are none. Static calls skip that here, and give the same PrimFunc.
     """
-    operands: list[Any] = []
-    placeholders: list[Any] = []
+    operands: list[relax.Expr] = []
+    placeholders: list[te.Tensor] = []
 
     def lower(value: Any) -> Any:
-        kind = type(value)
-        if value is None or kind in (int, float, bool, str, tirx.IntImm, tirx.FloatImm):
+        kind: Any = type(value)
+        if value is None or kind in _CONSTANT_KINDS:
             return value
         if kind is tuple:
             return tuple(map(lower, value))
-        if kind is list or kind is tvm_ffi.Array:
+        if kind in (list, tvm_ffi.Array):
             return list(map(lower, _items(value)))
         if kind is relax.ShapeExpr:
             return lower(value.values)
-        tensor = getattr(value, "ty", None)
+        tensor: Any = getattr(value, "ty", None)
         if type(tensor) is not relax.TensorType or tensor.vdevice is not None:
             raise _NotStaticError
-        if type(tensor.shape) is not relax.ShapeExpr:
+        shape = tensor.shape
+        if type(shape) is not relax.ShapeExpr:
             raise _NotStaticError
         operands.append(value)
         placeholders.append(
-            te.placeholder(lower(tensor.shape), tensor.dtype, f"operand{len(operands)}")
+            te.placeholder(_static(shape.values), tensor.dtype, f"x{len(operands)}")
         )
         return placeholders[-1]
 
     try:
         if "primfunc_attrs" in kwargs or "ty_args" in kwargs:
             raise _NotStaticError
-        result = compute(*lower(args), **{key: lower(value) for key, value in kwargs.items()})
+        result = compute(*lower(args), **{name: lower(value) for name, value in kwargs.items()})
         results = _items(result) if isinstance(result, list | tuple | tvm_ffi.Array) else [result]
         if not all(isinstance(tensor, te.Tensor) for tensor in results):
             raise _NotStaticError
         types = [
-            relax.TensorType(relax.ShapeExpr(lower(tensor.shape)), tensor.dtype)
+            relax.TensorType(relax.ShapeExpr(_static(tensor.shape)), tensor.dtype)
             for tensor in results
         ]
     except _NotStaticError:
@@ -140,27 +162,27 @@ def _trace_compute(compute: Callable[..., Any], *args: Any, **kwargs: Any) -> An
     return function.without_attr("global_symbol"), operands, types
 
 
-def _items(sequence: Any) -> list[Any]:
-    return list(sequence)
-
-
-@functools.cache
-def _relax_pipeline() -> Any:
-    return relax.get_pipeline("default")
-
-
 # TIR
 
 
 @functools.cache
 def _unoptimized(target: str) -> tvm.target.Target:
     """Turn LLVM's optimizer off. Undefined behaviour that only it exposes goes unseen."""
-    host = tvm.target.Target({**tvm.target.Target(target).export(), "opt-level": 0})
+    options = dict(tvm.target.Target(target).export())
+    options["opt-level"] = 0
+    # Tracking variables for a debugger is a quarter of the back end's time, and TVM has no switch
+    # for debug information. It restores LLVM's global options after each use of a target.
+    options["cl-opt"] = [
+        *options.get("cl-opt", ()),
+        "-livedebugvalues-input-bb-limit:uint=0",
+        "-livedebugvalues-input-dbg-value-limit:uint=0",
+    ]
+    host = tvm.target.Target(options)
     return host.with_host(host)
 
 
 @functools.cache
-def _loop_lowering() -> Any:
+def _loop_lowering(has_scratch_buffers: bool) -> Any:
     """The passes that an unscheduled CPU kernel needs, in their stock order.
 
     Of the stock pipeline's other passes, most act on GPU constructs or schedule annotations,
@@ -168,13 +190,15 @@ def _loop_lowering() -> Any:
     hoisting, split renormalization, no-op removal, common subexpressions, unrolling, and the
     simplifier's later rounds.
     """
+    # Compaction only shrinks scratch buffers, but analyses every access to find that out.
+    compaction = [s_tir.transform.CompactBufferAllocation()] if has_scratch_buffers else []
     return tvm.transform.Sequential(
         [
             s_tir.transform.CanonicalizeLoop(),
             s_tir.transform.LowerInitBlock(),
             s_tir.transform.PlanAndUpdateBufferAllocationLocation(),
             s_tir.transform.ConvertBlocksToOpaque(),
-            s_tir.transform.CompactBufferAllocation(),
+            *compaction,
             s_tir.transform.LowerMatchBuffer(),
             s_tir.transform.StmtSimplify(),
             s_tir.transform.LowerOpaqueBlock(),
@@ -187,6 +211,11 @@ def _loop_lowering() -> Any:
     )
 
 
+def _has_scratch_buffers(function: tirx.PrimFunc) -> bool:
+    root = getattr(function.body, "block", None)
+    return root is None or bool(root.alloc_buffers)
+
+
 @functools.cache
 def _call_lowering() -> Any:
     return tvm.transform.Sequential(
@@ -194,62 +223,111 @@ def _call_lowering() -> Any:
     )
 
 
-class _Operand(NamedTuple):
-    dtype: str
-    shape: tuple[int, ...]
+class _Parameter(NamedTuple):
+    """A buffer, or an int64 scalar if `dtype` is None, whose value is then its one length."""
+
+    dtype: str | None
+    # A constant, a symbol's name, or None for a length that is computed from symbols.
+    lengths: tuple[int | str | None, ...]
 
 
-def _signature(function: tirx.PrimFunc) -> list[_Operand] | None:
-    """Describe a kernel's parameters, or return None if it needs TVM's packed wrapper."""
-    operands = []
-    for parameter in function.params:
+def _signature(function: tirx.PrimFunc) -> tuple[list[_Parameter], dict[str, Any]] | None:
+    """Describe a kernel's parameters and symbols, or return None if it needs TVM's wrapper."""
+    names: dict[Any, str] = {}
+    computed = []
+
+    def describe(length: Any) -> int | str | None:
+        if type(length) is tirx.IntImm:
+            return int(length.value)
+        if tvm.ir.is_prim_var(length) and length.ty.dtype == "int64":
+            return names.setdefault(length, f"n{len(names)}")
+        computed.append(length)
+        return None
+
+    parameters = []
+    for parameter in _items(function.params):
         buffer = parameter.ty
-        if type(buffer) is not tirx.BufferType or len(buffer.strides):
+        if type(buffer) is not tirx.BufferType:
+            if (name := describe(parameter)) is None:
+                return None
+            parameters.append(_Parameter(None, (name,)))
+            continue
+        dtype, offset = str(buffer.dtype), buffer.elem_offset
+        is_dense = not buffer.strides and type(offset) is tirx.IntImm and offset.value == 0
+        if not is_dense or dtype not in _NATIVE_DTYPES:
             return None
-        dtype, shape = str(buffer.dtype), _items(buffer.shape)
-        if dtype not in _NATIVE_DTYPES or any(type(length) is not tirx.IntImm for length in shape):
-            return None
-        if type(buffer.elem_offset) is not tirx.IntImm or buffer.elem_offset.value:
-            return None
-        operands.append(_Operand(dtype, tuple(length.value for length in shape)))
-    return operands
+        parameters.append(_Parameter(dtype, tuple(map(describe, _items(buffer.shape)))))
+    if any(var not in names for length in computed for var in tirx.analysis.undefined_vars(length)):
+        return None
+    return parameters, {name: symbol for symbol, name in names.items()}
 
 
-def _taking_pointers(function: tirx.PrimFunc) -> tirx.PrimFunc:
-    """Give a kernel a plain C signature: one pointer per buffer, and a status as its result."""
-    buffers = _items(function.params)
-    pointers = [tirx.Var("data", tvm.ir.PointerType(buffer.ty.dtype)) for buffer in buffers]
-    declarations = [
-        tirx.DeclBuffer(buffer, data=pointer)
-        for buffer, pointer in zip(buffers, pointers, strict=True)
-    ]
-    body = tirx.SeqStmt([*declarations, function.body])
+@functools.cache
+def _pointer_type(dtype: str) -> tvm.ir.PointerType:
+    return tvm.ir.PointerType(tvm.ir.PrimType(dtype))
+
+
+def _with_c_signature(
+    function: tirx.PrimFunc, parameters: list[_Parameter], symbols: list[Any]
+) -> tirx.PrimFunc:
+    """Make a kernel take a pointer per buffer, then its symbols, and return a status.
+
+    This stands in for `MakePackedAPI`, whose wrappers take longer to compile than small kernels.
+    """
+    pointers, statements = [], []
+    for buffer, (dtype, _) in zip(_items(function.params), parameters, strict=True):
+        if dtype is not None:
+            pointers.append(tirx.Var("data", _pointer_type(dtype)))
+            statements.append(tirx.DeclBuffer(buffer, data=pointers[-1]))
+    body = function.body
+    statements += _items(body.seq) if type(body) is tirx.SeqStmt else [body]
     # Scratch buffers too large for the stack are allocated on this device.
-    body = tirx.AttrStmt("default", "device_id", tirx.IntImm("int32", 0), body)
-    return tirx.PrimFunc(pointers, body, tvm.ir.PrimType("int32"), function.attrs)
+    body = tirx.AttrStmt("default", "device_id", 0, tirx.SeqStmt(statements))
+    bare = tirx.PrimFunc(pointers + symbols, body, tvm.ir.PrimType("int32"), function.attrs)
+    return bare.with_attr("global_symbol", _SYMBOL_PREFIX + function.attrs["global_symbol"])
 
 
 class _Kernel:
     """Machine code behind the shape and type checks that TVM's packed wrapper would make."""
 
-    def __init__(self, image: _Image, name: str, operands: list[_Operand]) -> None:
+    def __init__(
+        self, image: _Image, name: str, parameters: list[_Parameter], symbol_count: int
+    ) -> None:
         self._image = image
         self._name = name
-        self._operands = operands
-        prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * len(operands))
-        self._code = prototype(image.addresses[name])
+        self._parameters = parameters
+        pointers = [ctypes.c_void_p for dtype, _ in parameters if dtype is not None]
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *pointers, *[ctypes.c_int64] * symbol_count)
+        self._code = prototype(image.addresses[_SYMBOL_PREFIX + name])
 
-    def __call__(self, *tensors: Any) -> None:
-        given = [(str(tensor.dtype), tuple(tensor.shape)) for tensor in tensors]
-        if given != self._operands:
-            raise ValueError(f"kernel {self._name} takes {self._operands}, not {given}")
-        if self._code(*[tensor.data_ptr() for tensor in tensors]):
+    def __call__(self, *arguments: Any) -> None:
+        pointers = []
+        symbols: dict[str, int] = {}
+        for argument, (dtype, lengths) in zip(arguments, self._parameters, strict=True):
+            if dtype is None:
+                given_dtype, shape = None, (int(argument),)
+            else:
+                given_dtype, shape = str(argument.dtype), tuple(argument.shape)
+                pointers.append(argument.data_ptr())
+            fits = given_dtype == dtype and len(shape) == len(lengths)
+            if fits and shape != lengths:
+                for given, length in zip(shape, lengths, strict=True):
+                    if isinstance(length, str):
+                        fits &= given == symbols.setdefault(length, given)
+                    else:
+                        fits &= length in (given, None)
+            if not fits:
+                raise ValueError(
+                    f"kernel {self._name} takes {dtype} {lengths}, not {given_dtype} {shape}"
+                )
+        if self._code(*pointers, *symbols.values()):
             raise RuntimeError(f"kernel {self._name} failed")
 
 
 def _bare_kernels(
     functions: dict[str, tirx.PrimFunc], target: tvm.target.Target
 ) -> dict[str, _Kernel]:
+    """Compile those functions that can do without TVM's wrapper and JIT."""
     signatures = {
         name: signature
         for name, function in functions.items()
@@ -257,16 +335,27 @@ def _bare_kernels(
     }
     if not signatures:
         return {}
-    mod = tvm.IRModule({name: functions[name] for name in signatures})
-    mod = _loop_lowering()(tirx.transform.BindTarget(target)(mod))
-    mod = tvm.IRModule({name: _taking_pointers(f) for name, f in mod.functions_items()})
-    mod = _call_lowering()(mod)
+
+    groups: dict[bool, dict[str, tirx.PrimFunc]] = {}
+    for name in signatures:
+        groups.setdefault(_has_scratch_buffers(functions[name]), {})[name] = functions[name]
+    lowered = {}
+    for has_scratch_buffers, group in groups.items():
+        mod = tirx.transform.BindTarget(target)(tvm.IRModule(group))
+        mod = _loop_lowering(has_scratch_buffers)(mod)
+        for name in group:
+            parameters, symbols = signatures[name]
+            lowered[name] = _with_c_signature(mod[name], parameters, list(symbols.values()))
+    mod = _call_lowering()(tvm.IRModule(lowered))
     library = tvm.get_global_func("target.build.llvm")(mod, target.host)
     try:
         image = _Image(_object_code(library))
     except _CannotLinkError:
         return {}
-    return {name: _Kernel(image, name, signature) for name, signature in signatures.items()}
+    return {
+        name: _Kernel(image, name, parameters, len(symbols))
+        for name, (parameters, symbols) in signatures.items()
+    }
 
 
 # Machine code

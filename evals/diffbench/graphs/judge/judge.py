@@ -1,0 +1,177 @@
+"""The judge of one case. docs/judge.md explains the method."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from diffbench.graphs.dtypes import FLOATS
+from diffbench.graphs.ir import Array, Case, Graph, Node, Port
+from diffbench.graphs.judge.comparison import (
+    Expectation,
+    Judgement,
+    check_type,
+    check_values,
+    describe_difference,
+    expect,
+)
+from diffbench.graphs.judge.evaluation import Evaluation, evaluate
+from diffbench.graphs.judge.noise import Noise
+from diffbench.graphs.operators import OPERATORS
+
+# Two correct tools differ on these, whether or not the table has them.
+_RANDOM = (
+    *("Bernoulli", "Multinomial", "RandomNormal"),
+    *("RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+)
+
+
+class Judge:
+    """Nothing is computed until it is asked for, and nothing twice.
+
+    `compare` first tries one plain evaluation. The perturbed runs are made if that does not clear
+    the outputs, or for `decided` and `expectation`. Read those first if you will need them anyway.
+    """
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self._names = [port.name for port in case.graph.outputs]
+        self._evaluations: dict[bool, Evaluation] = {}
+
+    @property
+    def invalid(self) -> str | None:
+        """Why the model, with these inputs, is not valid ONNX."""
+        return self._any_evaluation().invalid
+
+    @property
+    def unknown_operators(self) -> list[str]:
+        nodes = self._any_evaluation().unknown
+        return sorted({f"{node.domain}.{node.op}" if node.domain else node.op for node in nodes})
+
+    @property
+    def elements(self) -> int:
+        """In all outputs. One of unknown shape counts as declared, with 1 for a symbolic length."""
+        estimates = self._any_evaluation().estimates
+        return sum(
+            estimates[port.name].value.size
+            if port.name in estimates
+            else prod(n if isinstance(n, int) else 1 for n in port.shape or ())
+            for port in self.case.graph.outputs
+        )
+
+    @cached_property
+    def decided(self) -> float:
+        """The share of output elements that have a right answer."""
+        known = [expected for expected in self._expectations if expected]
+        if not self.elements:
+            return float(len(known) == len(self._names))
+        return sum(int(np.count_nonzero(e.decided)) for e in known) / self.elements
+
+    @cached_property
+    def values(self) -> dict[str, Array]:
+        """Every leaf and every result that the judge can compute, in its declared dtype."""
+        computed = {name for node in self.case.graph.nodes for name in node.outputs if name}
+        estimates = evaluate(self.case, computed, None).estimates
+        return self.case.leaves | {name: e.declared() for name, e in estimates.items()}
+
+    def expectation(self, index: int) -> Expectation | None:
+        """What output number `index` should be, or None if not even its shape is known."""
+        return self._expectations[index]
+
+    def compare(self, outputs: Sequence[Array]) -> Judgement:
+        if self.invalid:
+            return Judgement("undecided", None, f"The model is not valid: {self.invalid}.")
+        if len(outputs) != len(self._names):
+            detail = f"There are {len(outputs)} outputs, expected {len(self._names)}."
+            return Judgement("wrong-shape", None, detail)
+        if True not in self._evaluations and self._plainly_right(outputs):
+            return Judgement("ok")
+        if fault := self._find_fault(self._expectations, outputs):
+            return fault
+        if self.decided:
+            return Judgement("ok")
+        unknown = ", ".join(self.unknown_operators)
+        reason = f"the judge lacks {unknown}" if unknown else "the specification leaves them open"
+        return Judgement("undecided", None, f"No output values were checked: {reason}.")
+
+    def unexplained_difference(self, a: Sequence[Array], b: Sequence[Array]) -> str | None:
+        """How two tools' outputs differ downstream of an unknown operator, if they do."""
+        graph = self.case.graph
+        unknown = self._any_evaluation().unknown
+        if not unknown or not len(a) == len(b) == len(self._names):
+            return None
+        suspect = graph.downstream(name for node in unknown for name in node.outputs)
+        suspect -= graph.downstream(n.outputs[0] for n in graph.nodes if n.op in _RANDOM)
+        for name, one, other in zip(self._names, a, b, strict=True):
+            tensors = isinstance(one, np.ndarray) and isinstance(other, np.ndarray)
+            if name in suspect and tensors and (found := describe_difference(name, one, other)):
+                return found
+        return None
+
+    def _evaluation(self, perturbed: bool) -> Evaluation:
+        if perturbed not in self._evaluations:
+            noise = Noise() if perturbed else None
+            result = evaluate(self.case, set(self._names), noise)
+            for estimate in result.estimates.values():
+                estimate.samples = None
+            self._evaluations[perturbed] = result
+        return self._evaluations[perturbed]
+
+    def _any_evaluation(self) -> Evaluation:
+        return self._evaluation(perturbed=True in self._evaluations)
+
+    def _expect(self, perturbed: bool) -> list[Expectation | None]:
+        estimates = self._evaluation(perturbed).estimates
+        return [expect(estimates[name]) if name in estimates else None for name in self._names]
+
+    @cached_property
+    def _expectations(self) -> list[Expectation | None]:
+        return self._expect(perturbed=True)
+
+    @cached_property
+    def _tight_expectations(self) -> list[Expectation | None]:
+        return self._expect(perturbed=False)
+
+    def _plainly_right(self, outputs: Sequence[Array]) -> bool:
+        """Whether the outputs match within the last node's rounding, and that means something.
+
+        Behind a discontinuity, only the perturbed runs can tell a match from a coincidence.
+        """
+        graph = self.case.graph
+        fragile = graph.downstream(
+            name
+            for node in graph.nodes
+            if (operator := OPERATORS.get(node.op)) and (operator.jumps or operator.doubt)
+            for name in node.outputs
+        )
+        expectations = self._tight_expectations
+        meaningful = any(
+            e and name not in fragile and e.value.dtype in FLOATS and e.decided.any()
+            for name, e in zip(self._names, expectations, strict=True)
+        )
+        return meaningful and not self._find_fault(expectations, outputs)
+
+    def _find_fault(
+        self, expectations: Sequence[Expectation | None], outputs: Sequence[Array]
+    ) -> Judgement | None:
+        known = [
+            (name, expected, np.asarray(actual))
+            for name, expected, actual in zip(self._names, expectations, outputs, strict=True)
+            if expected
+        ]
+        for name, expected, actual in known:
+            if fault := check_type(name, expected.value, actual):
+                return fault
+        for name, expected, actual in known:
+            if fault := check_values(name, expected, actual):
+                return fault
+        return None
+
+
+def judge_node(node: Node, opset: int, inputs: Sequence[Array | None]) -> Judge:
+    """A judge of one node alone, given an array for each input (None where it is omitted)."""
+    feeds = {name: x for name, x in zip(node.inputs, inputs, strict=True) if x is not None}
+    ports = tuple(Port(name, x.dtype, x.shape) for name, x in feeds.items())
+    outputs = tuple(Port(name, None, None) for name in node.outputs if name)
+    return Judge(Case(Graph(opset, ports, {}, (node,), outputs), feeds))

@@ -1,0 +1,177 @@
+"""Reductions over a set of axes, which is an attribute in older opsets and an input in newer."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from diffbench.graphs.builder import Builder
+from diffbench.graphs.declaration import Call, Draft, Specials, declare
+from diffbench.graphs.dtypes import FLOATS, LIMITS
+from diffbench.graphs.estimate import Estimate
+from diffbench.graphs.ir import Array, Shape, Tensor
+from diffbench.graphs.rules import rounding
+from diffbench.graphs.rules.shapes import checked_axes, known_list
+
+
+class Over:
+    """The axes that one node reduces. `over(np.add, x)` folds `x` over them."""
+
+    def __init__(self, call: Call, shape: Shape, axes: Array | None) -> None:
+        listed = call.get("axes", ()) if axes is None else axes.tolist()
+        everything = not listed and not call.get("noop_with_empty_axes")
+        self.axes = tuple(range(len(shape))) if everything else checked_axes(listed, len(shape))
+        self.keep = bool(call["keepdims"])
+        self.shape = shape
+
+    @property
+    def terms(self) -> int:
+        return prod(self.shape[axis] for axis in self.axes)
+
+    def __call__(self, fold: np.ufunc, x: Array, **options: Any) -> Any:
+        return fold.reduce(x, self.axes, x.dtype, keepdims=self.keep, **options)
+
+
+def _draw(b: Builder, nonempty: bool) -> Draft:
+    x = b.operand(nonempty=nonempty)
+    rank = x.rank
+    attrs = b.optional(keepdims=b.integer(0, 1))
+    if not rank or b.chance(0.15):
+        attrs |= b.optional(noop_with_empty_axes=b.integer(0, 1))
+        empty_list = not b.has("axes") and b.chance(0.3)
+        return Draft((x, b.constant([]) if empty_list else None), attrs)
+    # Mostly few axes, so that what follows has more than one element to work on.
+    count = 1 if b.chance() else b.integer(1, rank)
+    axes = tuple([b.spell_axis(axis, rank) for axis in b.sample(range(rank), count)])
+    if b.has("axes"):
+        return Draft((x,), {"axes": axes, **attrs})
+    return Draft((x, b.constant(axes)), attrs)
+
+
+def _shape(call: Call, x: Tensor, axes: Tensor | None = None) -> Shape:
+    over = Over(call, x.shape, known_list(axes) if axes else None)
+    if over.keep:
+        return tuple([1 if axis in over.axes else n for axis, n in enumerate(x.shape)])
+    return tuple([n for axis, n in enumerate(x.shape) if axis not in over.axes])
+
+
+def _reach(call: Call, masks: Sequence[Any], values: Sequence[Any]) -> Any:
+    return Over(call, masks[0].shape, (*values, None)[1])(np.logical_or, masks[0])
+
+
+def _reduction(
+    name: str,
+    meaning: Callable[[Over, Array], Any],
+    *,
+    nonempty: bool = False,
+    specials: Specials = Specials.INFINITIES,
+    **fields: Any,
+) -> None:
+    """`error`, `doubt` and `pole` take (call, over, result, the input's value)."""
+
+    def adapted(rule: Callable[[Call, Over, Array, Array], Any]) -> Callable[..., Any]:
+        def apply(call: Call, y: Array, x: Estimate, axes: Estimate | None = None) -> Any:
+            return rule(call, Over(call, x.value.shape, axes.value if axes else None), y, x.value)
+
+        return apply
+
+    for field in fields.keys() & {"error", "doubt", "pole"}:
+        fields[field] = adapted(fields[field])
+    declare(
+        name,
+        draw=lambda b: _draw(b, nonempty),
+        shape=_shape,
+        meaning=lambda call, x, axes=None: meaning(Over(call, x.shape, axes), x),
+        reach=_reach,
+        specials=specials,
+        since=1,
+        **fields,
+    )
+
+
+def _max(over: Over, x: Array) -> Any:
+    return over(np.maximum, x, initial=-np.inf if x.dtype in FLOATS else LIMITS[x.dtype].lowest)
+
+
+def _min(over: Over, x: Array) -> Any:
+    return over(np.minimum, x, initial=np.inf if x.dtype in FLOATS else LIMITS[x.dtype].largest)
+
+
+_reduction("ReduceMax", _max, monotone=True)
+_reduction("ReduceMin", _min, monotone=True)
+
+
+def _sum_error(call: Call, over: Over, y: Array, x: Array) -> Array:
+    return rounding.summation(call, over(np.add, np.abs(x)), over.terms)
+
+
+_reduction("ReduceL1", lambda over, x: over(np.add, np.abs(x)), error=_sum_error, wraps=True)
+_reduction(
+    "ReduceSumSquare",
+    lambda over, x: over(np.add, x * x),
+    error=lambda call, over, y, x: _sum_error(call, over, y, x * x),
+    wraps=True,
+)
+# The text does not say how a fractional mean or norm of integers is rounded. These meanings
+# return floats, so only whole results are decided.
+_reduction(
+    "ReduceMean",
+    lambda over, x: over(np.add, x) / np.float64(over.terms),
+    error=lambda call, over, y, x: _sum_error(call, over, y, x) / over.terms + np.abs(y),
+    nonempty=True,
+    wraps=True,
+)
+_reduction(
+    "ReduceL2",
+    lambda over, x: np.sqrt(over(np.add, x * x).astype(np.float64)),
+    error=lambda call, over, y, x: rounding.norm(call, y, 2, over(np.add, (x != 0) * 1)),
+    wraps=True,
+)
+
+
+def _product_error(call: Call, over: Over, y: Array, x: Array) -> Array:
+    # In the worst order, all the large factors come first, or all the small ones.
+    size = np.abs(x)
+    highest = over(np.multiply, np.maximum(size, 1))
+    lowest = over(np.multiply, np.minimum(size, 1))
+    underflows = (lowest < call.limits.tiny) & over(np.logical_and, size > 0)
+    flushed = np.where(underflows, highest * rounding.underflow(call), 0)
+    error = (1 + rounding.growth(over.terms)) * np.abs(y) + flushed
+    return rounding.unless_overflowing(call, error, highest)
+
+
+_reduction(
+    "ReduceProd",
+    lambda over, x: over(np.multiply, x),
+    error=_product_error,
+    specials=Specials.NONE,
+    wraps=True,
+)
+
+
+def _log_sum_exp(over: Over, x: Array) -> Any:
+    x = x.astype(np.float64, copy=False)
+    peak = x.max(over.axes, keepdims=True, initial=-np.inf)
+    total = over(np.add, np.exp(x - peak))
+    return np.log(total) + peak.reshape(total.shape)
+
+
+def _log_sum_exp_error(call: Call, over: Over, y: Array, x: Array) -> Array:
+    # ONNX defines it as Log(ReduceSum(Exp(x))), so the exponentials may overflow or vanish.
+    total = np.exp(y)
+    flushed = over.terms * rounding.underflow(call) / total
+    error = 4 + rounding.growth(over.terms) + 4 * np.abs(y) + flushed
+    vanishes = flushed * call.limits.epsilon > 0.1
+    return rounding.unless_overflowing(call, np.where(vanishes, np.nan, error), total)
+
+
+_reduction(
+    "ReduceLogSumExp",
+    _log_sum_exp,
+    error=_log_sum_exp_error,
+    # For integers, even log(exp(5)) may be truncated to 4.
+    doubt=lambda call, over, y, x: np.bool_(call.dtype not in FLOATS),
+    pole=lambda call, over, y, x: np.bool_(over.terms == 0),
+    monotone=True,
+)

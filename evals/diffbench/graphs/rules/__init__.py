@@ -1,0 +1,1 @@
+"""The parts that operator declarations share: draws, shape rules, rounding and reach."""

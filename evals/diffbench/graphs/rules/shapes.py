@@ -1,0 +1,70 @@
+"""Shape rules, and the checks that they share."""
+
+from collections.abc import Iterable
+
+from diffbench.graphs.declaration import Call
+from diffbench.graphs.errors import Invalid, Unspecified, require
+from diffbench.graphs.ir import Array, Shape, Tensor
+
+
+def same_shape(call: Call, x: Tensor, *others: Tensor | None) -> Shape:
+    return x.shape
+
+
+def broadcast_shape(call: Call, first: Tensor, *others: Tensor) -> Shape:
+    shape = first.shape
+    for other in others:
+        shape = broadcast(shape, other.shape)
+    return shape
+
+
+def try_broadcast(a: Shape, b: Shape) -> Shape | None:
+    if a == b:
+        return a
+    if len(a) < len(b):
+        a, b = b, a
+    result = list(a)
+    for axis, length in enumerate(b, len(a) - len(b)):
+        if result[axis] == 1:
+            result[axis] = length
+        elif length != 1 and length != result[axis]:
+            return None
+    return tuple(result)
+
+
+def broadcast(a: Shape, b: Shape) -> Shape:
+    shape = try_broadcast(a, b)
+    if shape is None:
+        raise Invalid(f"shapes {list(a)} and {list(b)} do not broadcast")
+    return shape
+
+
+def require_broadcasts_to(shape: Shape, target: Shape) -> None:
+    if try_broadcast(shape, target) != target:
+        raise Invalid(f"shape {list(shape)} does not broadcast to {list(target)}")
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    """The axis, counted from the front."""
+    if not -rank <= axis < rank:
+        raise Invalid(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def checked_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    result = tuple([checked_axis(axis, rank) for axis in axes])
+    if len(set(result)) < len(result):
+        raise Unspecified("an axis is repeated")
+    return result
+
+
+def known(tensor: Tensor) -> Array:
+    """The value of an input on which the output's shape depends."""
+    if tensor.value is None:
+        raise Unspecified(f"the shape depends on the value of {tensor.name!r}")
+    return tensor.value
+
+
+def known_list(tensor: Tensor) -> Array:
+    require(tensor.rank == 1, "a list of axes or lengths must have rank 1")
+    return known(tensor)

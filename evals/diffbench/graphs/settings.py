@@ -1,0 +1,92 @@
+"""What a generator is asked for."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from diffbench.graphs.declaration import NEWEST_OPSET, OLDEST_OPSET
+from diffbench.graphs.dtypes import NATIVE
+from diffbench.graphs.operators import OPERATORS
+from diffbench.graphs.schema import schema_of
+
+GENDICE = (
+    *("Identity", "Abs", "Neg", "Reciprocal", "Floor", "Ceil", "Round", "Erf", "Sign", "Exp"),
+    *("Softsign", "Softmax", "Sigmoid", "HardSigmoid", "Relu", "LeakyRelu", "Selu", "Sin", "Cos"),
+    *("Sqrt", "PRelu", "Flatten", "Add", "Sub", "Mul", "Div", "Sum", "Max", "Min", "Mean"),
+    *("MaxPool", "AveragePool", "LpPool", "Conv", "MatMul", "Gemm", "Concat", "SpaceToDepth"),
+    *("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSumSquare", "ReduceL1"),
+    *("ReduceL2", "ReduceLogSumExp"),
+)
+# ONNX Runtime 1.32 loads nothing newer than opset 28.
+DEFAULT_OPSETS = tuple(range(OLDEST_OPSET, 29))
+# NumPy stops at 64 axes, and the judge needs twice a tensor's rank for its pooling windows.
+_RANK_LIMIT = 16
+
+
+def operator_set(text: str) -> tuple[str, ...]:
+    """The names in "all", "gendice" or a list such as "Add,Relu"."""
+    if text == "all":
+        return tuple(OPERATORS)
+    if text == "gendice":
+        return GENDICE
+    names = tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+    _check_operators(names)
+    return names
+
+
+def _check_operators(names: Sequence[str]) -> None:
+    if not names:
+        raise ValueError("no operators given: use all, gendice or a list such as Add,Relu")
+    for name in names:
+        if name not in OPERATORS:
+            spellings = {known.lower(): known for known in OPERATORS}
+            close = difflib.get_close_matches(name.lower(), spellings, n=1)
+            hint = f": did you mean {spellings[close[0]]}?" if close else ""
+            raise ValueError(f"unknown operator {name!r}{hint}")
+
+
+@dataclass(frozen=True)
+class GeneratorSettings:
+    """An operator that cannot keep to `max_rank`, `max_length` or `dtypes` goes beyond them."""
+
+    operators: Sequence[str]
+    min_nodes: int = 1
+    max_nodes: int = 30
+    pick_rate: float = 0.95  # how often an operand is an earlier tensor, not a new leaf
+    max_rank: int = 5  # of a leaf
+    max_length: int = 5  # of a leaf's axes
+    max_inputs: int = 5  # of a variadic operator
+    opsets: Sequence[int] = DEFAULT_OPSETS  # each model draws one
+    dtypes: Sequence[str] = ("float32",)  # of leaves
+
+    def __post_init__(self) -> None:
+        for name in ("operators", "opsets", "dtypes"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        _check_operators(self.operators)
+        for name in ("min_nodes", "max_rank", "max_length", "max_inputs"):
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}")
+        if self.min_nodes > self.max_nodes:
+            raise ValueError(f"min_nodes ({self.min_nodes}) is above max_nodes ({self.max_nodes})")
+        if not 0 <= self.pick_rate <= 1:
+            raise ValueError(f"pick_rate must be between 0 and 1, not {self.pick_rate}")
+        if self.max_rank > _RANK_LIMIT:
+            raise ValueError(f"max_rank must be at most {_RANK_LIMIT}, not {self.max_rank}")
+        for opset in self.opsets:
+            if not OLDEST_OPSET <= opset <= NEWEST_OPSET:
+                raise ValueError(f"opset {opset} is not between {OLDEST_OPSET} and {NEWEST_OPSET}")
+        native = [dtype.name for dtype in NATIVE]
+        if not self.dtypes or not set(self.dtypes) <= set(native):
+            raise ValueError(f"dtypes must be among {', '.join(native)}, not {list(self.dtypes)}")
+        if not self.menus:
+            raise ValueError(f"none of the operators exists in opsets {list(self.opsets)}")
+
+    @cached_property
+    def menus(self) -> tuple[tuple[int, tuple[str, ...]], ...]:
+        """Each opset that has any of the operators, with those that it has."""
+        menus = (
+            (opset, tuple(name for name in self.operators if schema_of(name, opset)))
+            for opset in self.opsets
+        )
+        return tuple(menu for menu in menus if menu[1])

@@ -1,0 +1,1 @@
+"""Ways to build a model. Each module has `generate(settings, seed, index) -> Case`."""

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, TensorProto, defs
+from onnx import TensorProto, defs
 
 from diffbench.graphs.dtypes import FROM_ONNX, NUMERIC
 from diffbench.graphs.ir import DType
@@ -16,11 +16,11 @@ _DTYPES = {
     for code, dtype in FROM_ONNX.items()
     if dtype in NUMERIC
 }
-_KINDS: dict[int, type] = {
-    AttributeProto.INT: int,
-    AttributeProto.FLOAT: float,
-    AttributeProto.STRING: str,
-    AttributeProto.TENSOR: np.ndarray,
+_KINDS: dict[object, type] = {
+    defs.OpSchema.AttrType.INT: int,
+    defs.OpSchema.AttrType.FLOAT: float,
+    defs.OpSchema.AttrType.STRING: str,
+    defs.OpSchema.AttrType.TENSOR: np.ndarray,
 }
 
 
@@ -69,7 +69,7 @@ def schema_of(op: str, opset: int) -> Schema | None:
         outputs=outputs,
         input_counts=range(found.min_input, found.max_input + 1),
         output_counts=range(found.min_output, found.max_output + 1),
-        attributes={name: _KINDS.get(int(a.type), tuple) for name, a in found.attributes.items()},
+        attributes={name: _KINDS.get(a.type, tuple) for name, a in found.attributes.items()},
         required=frozenset(name for name, a in found.attributes.items() if a.required),
         defaults={
             name: attribute_value(a.default_value)

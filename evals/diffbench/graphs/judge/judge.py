@@ -42,7 +42,8 @@ class Judge:
     @property
     def invalid(self) -> str | None:
         """Why the model, with these inputs, is not valid ONNX."""
-        return self._any_evaluation().invalid
+        # Only the perturbed runs can tell whether a bad index or length hangs on rounding.
+        return self._any_evaluation().invalid and self._evaluation(perturbed=True).invalid
 
     @property
     def unknown_operators(self) -> list[str]:

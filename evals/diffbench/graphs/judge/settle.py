@@ -137,4 +137,12 @@ def _overflows(
     # An attention mask holds the lowest finite number, and adding a score rounds back to it.
     if any(x and at_limit(np.abs(x.value)).any() for x in inputs):
         over = over & ~at_limit(size)
-    return over & ~(np.isinf(size) & found.rightly_infinite)
+    rightly_infinite = np.isinf(size) & found.rightly_infinite
+    # An infinite term hides whether the finite ones overflow the other way, which would give NaN.
+    if any(x and _has_huge_finite(x.value, largest) for x in inputs):
+        rightly_infinite = rightly_infinite & ~np.isnan(found.rounding)
+    return over & ~rightly_infinite
+
+
+def _has_huge_finite(x: Array, largest: float) -> bool:
+    return bool(np.abs(x[np.isfinite(x)]).sum() > largest / 2)

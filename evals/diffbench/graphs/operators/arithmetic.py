@@ -27,7 +27,7 @@ for _name, _meaning, _error in (
 ):
     pointwise(_name, draw=binary, meaning=_meaning, error=_error, specials=Specials.ALL, wraps=True)
 
-# An integer division by zero, or of the lowest integer by -1, traps on x86.
+# An integer division by zero traps on x86.
 _INTEGER_DIVISOR = Domain(nonzero=True, required=True)
 
 

@@ -16,6 +16,9 @@ from diffbench.graphs.rules import rounding
 from diffbench.graphs.rules.draws import broadcasting_to, partner_shape
 from diffbench.graphs.rules.shapes import require_broadcasts_to, try_broadcast
 
+# From this opset, Gemm's A may have any rank above 0.
+_BATCHED_GEMM = 29
+
 
 def _product_shape(a: Shape, b: Shape) -> Shape | None:
     if not a or not b or a[-1] != b[-2 if len(b) > 1 else 0]:
@@ -70,39 +73,46 @@ declare(
 )
 
 
+def _transposed(shape: Shape) -> Shape:
+    return shape[:-2] + shape[-2:][::-1]
+
+
 def _draw_gemm(b: Builder) -> Draft:
-    left = b.operand(min_rank=2, max_rank=2)
+    left = b.operand(min_rank=1) if b.opset >= _BATCHED_GEMM else b.operand(min_rank=2, max_rank=2)
     attrs = b.optional(transA=b.integer(0, 1), transB=b.integer(0, 1))
     if left.dtype in FLOATS:
         attrs |= b.optional(alpha=b.real(-2, 2), beta=b.real(-2, 2))
     else:
         attrs |= b.optional(alpha=float(b.integer(1, 3)), beta=float(b.integer(0, 3)))
-    rows, inner = left.shape[::-1] if attrs.get("transA") else left.shape
+    *rows, inner = _transposed(left.shape) if attrs.get("transA") else left.shape
     shared = attrs.get("transB", 0)
     right = b.operand(
         dtype=left.dtype,
         min_rank=2,
         max_rank=2,
-        where=lambda shape: shape[shared] == inner and rows * shape[1 - shared] <= MAX_ELEMENTS,
+        where=lambda shape: (
+            shape[shared] == inner and prod(rows) * shape[1 - shared] <= MAX_ELEMENTS
+        ),
         new=lambda: (b.length(), inner) if shared else (inner, b.length()),
     )
-    result = (rows, right.shape[1 - shared])
+    result = (*rows, right.shape[1 - shared])
     addend = broadcasting_to(b, left.dtype, result) if b.chance(0.7) else None
     return Draft((left, right, addend), attrs)
 
 
 def _gemm_shape(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Shape:
-    require(a.rank == b.rank == 2, "A and B must be matrices")
-    rows, inner = a.shape[::-1] if call["transA"] else a.shape
+    batched = call.opset >= _BATCHED_GEMM and a.rank > 0
+    require((a.rank == 2 or batched) and b.rank == 2, "A or B has the wrong rank")
+    *rows, inner = _transposed(a.shape) if call["transA"] else a.shape
     shared, columns = b.shape[::-1] if call["transB"] else b.shape
     require(inner == shared, "the inner lengths of A and B differ")
     if c:
-        require_broadcasts_to(c.shape, (rows, columns))
-    return rows, columns
+        require_broadcasts_to(c.shape, (*rows, columns))
+    return (*rows, columns)
 
 
 def _oriented(call: Call, a: Array, b: Array) -> tuple[Array, Array]:
-    return a.T if call["transA"] else a, b.T if call["transB"] else b
+    return a.mT if call["transA"] and a.ndim > 1 else a, b.T if call["transB"] else b
 
 
 def _scaled(x: Array, factor: float) -> Any:
@@ -115,7 +125,7 @@ def _scaled(x: Array, factor: float) -> Any:
 
 def _gemm(call: Call, a: Array, b: Array, c: Array | None = None) -> Any:
     product = _scaled(np.matmul(*_oriented(call, a, b)), call["alpha"])
-    return product if c is None else product + _scaled(c, call["beta"])
+    return product if c is None or not call["beta"] else product + _scaled(c, call["beta"])
 
 
 def _gemm_error(call: Call, y: Array, a: Estimate, b: Estimate, c: Estimate | None = None) -> Array:

@@ -113,12 +113,20 @@ _reduction(
     error=lambda call, over, y, x: _sum_error(call, over, y, x * x),
     wraps=True,
 )
+
+
+def _beyond_float64(call: Call, total: Any) -> Any:
+    """Where an integer total is too large for float64 to show that a result is fractional."""
+    return call.dtype not in FLOATS and np.abs(total) >= 2.0**52
+
+
 # The text does not say how a fractional mean or norm of integers is rounded. These meanings
 # return floats, so only whole results are decided.
 _reduction(
     "ReduceMean",
     lambda over, x: over(np.add, x) / np.float64(over.terms),
     error=lambda call, over, y, x: _sum_error(call, over, y, x) / over.terms + np.abs(y),
+    doubt=lambda call, over, y, x: _beyond_float64(call, y * over.terms),
     nonempty=True,
     wraps=True,
 )
@@ -126,6 +134,7 @@ _reduction(
     "ReduceL2",
     lambda over, x: np.sqrt(over(np.add, x * x).astype(np.float64)),
     error=lambda call, over, y, x: rounding.norm(call, y, 2, over(np.add, (x != 0) * 1)),
+    doubt=lambda call, over, y, x: _beyond_float64(call, y * y),
     wraps=True,
 )
 

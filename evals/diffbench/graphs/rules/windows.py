@@ -120,7 +120,8 @@ def draw_windows(b: Builder, shape: Shape) -> tuple[Shape, dict[str, Any]]:
     explicit, same = padding == "NOTSET", padding in _SAME
     padded = explicit and b.chance(0.7)
     strided = b.chance(0.6)
-    dilated = b.has("dilations") and b.chance(0.3)
+    # Runtimes refuse or miscompute SAME with dilation; were it common, it would hide other faults.
+    dilated = b.has("dilations") and b.chance(0.05 if same else 0.35)
     ceil = explicit and b.has("ceil_mode") and b.chance(0.4)
     kernels, strides, dilations, befores, afters = [], [], [], [], []
     for length in shape[2:]:

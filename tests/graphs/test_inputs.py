@@ -1,0 +1,55 @@
+import numpy as np
+import onnx
+import pytest
+
+from diffbench.graphs.inputs import complete_feeds
+
+ENCODER = """
+(int64[batch,seq] input_ids, int64[batch,seq] attention_mask, int64[batch,seq] token_type_ids,
+ float[1] scale) => (float[?,?] y) <float[5,1] table = {1, 2, 3, 4, 5}, float[1] scale = {2}> {
+    flat = Flatten(input_ids)
+    y = Gather(table, flat)
+}"""
+
+
+def test_text_inputs_are_sensible_without_loading_weights(parse):
+    model = parse(ENCODER)
+    model.graph.initializer[0].ClearField("float_data")
+    model.graph.initializer[0].data_location = onnx.TensorProto.EXTERNAL
+    feeds = complete_feeds(model, {}, dims={"seq": 200})
+    assert list(feeds) == ["input_ids", "attention_mask", "token_type_ids"]
+    assert {(x.shape, x.dtype.name) for x in feeds.values()} == {((1, 200), "int64")}
+    assert set(feeds["input_ids"].flat) == {0, 1, 2, 3, 4}
+    assert feeds["attention_mask"].all()
+    assert not feeds["token_type_ids"].any()
+
+
+def test_given_inputs_fix_symbolic_lengths(parse):
+    mask = np.zeros((3, 7), np.int64)
+    feeds = complete_feeds(parse(ENCODER), {"attention_mask": mask})
+    assert feeds["attention_mask"] is mask
+    assert feeds["input_ids"].shape == (3, 7)
+
+
+def test_images_and_scalars_depend_on_the_seed(parse):
+    model = parse("(float16[N,3,H,W] x, float s) => (float16[] y) { y = Relu(x) }")
+    first, again, other = (complete_feeds(model, {}, seed=seed) for seed in (0, 0, 1))
+    assert (first["x"].shape, first["x"].dtype, first["s"].shape) == ((1, 3, 64, 64), "float16", ())
+    assert np.array_equal(first["x"], again["x"])
+    assert not np.array_equal(first["x"], other["x"])
+
+
+@pytest.mark.parametrize(
+    ("given", "dims", "message"),
+    [
+        ({"ids": np.ones(1)}, {}, "no input 'ids'; its inputs are: input_ids, attention_mask"),
+        ({"input_ids": np.ones((1, 2))}, {}, "'input_ids' must have dtype int64, not float64"),
+        ({"input_ids": np.ones(2, np.int64)}, {}, r"must have shape \[batch, seq\], not \[2\]"),
+        ({"scale": np.ones(2, np.float32)}, {}, r"'scale' must have shape \[1\], not \[2\]"),
+        ({"input_ids": np.ones((1, 2), np.int64)}, {"seq": 3}, "seq is already 3"),
+        ({}, {"length": 3}, "no dimension 'length'; its dimensions are: batch, seq"),
+    ],
+)
+def test_unsuitable_inputs_get_one_line(parse, given, dims, message):
+    with pytest.raises(ValueError, match=message):
+        complete_feeds(parse(ENCODER), given, dims=dims)

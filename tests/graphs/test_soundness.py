@@ -1,0 +1,64 @@
+"""The judge on generated models, run by a real runtime: as they are, and with planted errors."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from diffbench.graphs.ir import Case, Node
+from diffbench.graphs.judge import Judge
+from diffbench.graphs.serde import to_model
+from diffbench.graphs.settings import GeneratorSettings, operator_set
+from diffbench.graphs.strategies.dice import generate
+
+
+def run(case):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(to_model(case.graph).SerializeToString(), options)
+    return session.run(None, dict(case.feeds))
+
+
+def cases(count, dtype="float32"):
+    """Leaves out SAME padding with dilation, which ONNX Runtime refuses or gets wrong."""
+    settings = GeneratorSettings(operator_set("gendice"), dtypes=[dtype])
+    for index in range(count):
+        case = generate(settings, 1, index)
+        attrs = [node.attrs for node in case.graph.nodes]
+        if not any("dilations" in a and "SAME" in a.get("auto_pad", "") for a in attrs):
+            yield case
+
+
+def scaled(case, position, factor):
+    """The case with one node's first output multiplied by `factor`."""
+    graph, node = case.graph, case.graph.nodes[position]
+    faulty = (
+        node._replace(outputs=("unscaled", *node.outputs[1:])),
+        Node("Mul", ("unscaled", "factor"), node.outputs[:1]),
+    )
+    nodes = (*graph.nodes[:position], *faulty, *graph.nodes[position + 1 :])
+    constants = {**graph.constants, "factor": np.array(factor, np.float32)}
+    return Case(graph._replace(nodes=nodes, constants=constants), case.feeds)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_correct_runtime_is_not_accused(dtype):
+    shares = []
+    for case in cases(200, dtype):
+        judge = Judge(case)
+        judgement = judge.compare(run(case))
+        assert judgement.verdict in ("ok", "undecided"), judgement.detail
+        shares.append(judge.decided)
+    assert np.mean(shares) > 0.85
+
+
+def test_an_error_of_a_thousandth_is_caught():
+    caught = []
+    for index, case in enumerate(cases(200)):
+        right, wrong = run(case), run(scaled(case, index % len(case.graph.nodes), 1.001))
+        # Floor, Sign or a saturated activation may swallow the error.
+        pairs = zip(right, wrong, strict=True)
+        if not all(np.allclose(a, b, rtol=5e-4, atol=1e-5, equal_nan=True) for a, b in pairs):
+            caught.append(Judge(case).compare(wrong).verdict == "wrong-result")
+    assert len(caught) > 100
+    assert np.mean(caught) > 0.97

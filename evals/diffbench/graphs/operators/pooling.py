@@ -36,9 +36,9 @@ def _taps(call: Call, x: Array, fill: Any, overhang: Any = None) -> Array:
     return kernel_first.reshape(prod(kernel), *view.shape[: x.ndim])
 
 
-def _counts(call: Call, shape: Shape, padding: bool = False, overhang: bool = False) -> Any:
+def _counts(call: Call, shape: Shape, padding: bool = False) -> Any:
     """How many elements each window has."""
-    return _taps(call, np.ones((1, 1, *shape[2:]), bool), padding, overhang).sum(0)
+    return _taps(call, np.ones((1, 1, *shape[2:]), bool), padding, overhang=False).sum(0)
 
 
 def _reach(call: Call, masks: Sequence[Any], values: Sequence[Any]) -> Any:
@@ -94,6 +94,16 @@ def _average_pool_error(call: Call, y: Array, x: Estimate) -> Any:
     return error / _divisors(call, x.value.shape) + np.abs(y)
 
 
+def _divisor_is_open(call: Call, y: Array, x: Estimate) -> Any:
+    """The text does not say whether what `ceil_mode` adds beyond the pads counts as padding.
+
+    ONNX's conformance cases count it, and ONNX Runtime does not.
+    """
+    if not (call["count_include_pad"] and call.get("ceil_mode")):
+        return np.False_
+    return _divisors(call, x.value.shape) < _terms(call)
+
+
 def _terms(call: Call) -> int:
     return int(prod(call["kernel_shape"]))
 
@@ -103,6 +113,7 @@ _pool(
     draw=lambda b: _draft(b, count_include_pad=b.integer(0, 1)),
     meaning=lambda call, x: _taps(call, x, 0).sum(0) / _divisors(call, x.shape),
     error=_average_pool_error,
+    doubt=_divisor_is_open,
     specials=Specials.INFINITIES,
 )
 

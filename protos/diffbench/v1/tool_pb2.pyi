@@ -688,6 +688,7 @@ class Failure(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     verdict: Global___Verdict.ValueType
     """VERDICT_UNSUPPORTED, VERDICT_ERROR, VERDICT_CRASH or VERDICT_TIMEOUT."""
     stage: _builtins.str
@@ -698,6 +699,8 @@ class Failure(_message.Message):
     """A traceback, or the tail of the process's standard error."""
     origin: _builtins.str
     """The place in the tool's code that failed, with no line numbers, if it is known."""
+    node: _builtins.str
+    """The name of the model's node that the tool was working on, if it is known. Only a hint."""
     def __init__(
         self,
         *,
@@ -706,10 +709,11 @@ class Failure(_message.Message):
         message: _builtins.str = ...,
         detail: _builtins.str = ...,
         origin: _builtins.str = ...,
+        node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "message", b"message", "origin", b"origin", "stage", b"stage", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "message", b"message", "node", b"node", "origin", b"origin", "stage", b"stage", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,71 @@
+"""Serves an `Eval` over gRPC."""
+
+import contextlib
+import logging
+import queue
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import grpc
+
+from diffbench.sdk.errors import BadInput
+from diffbench.sdk.eval import Eval
+from diffbench.sdk.session import RunEnded, Session
+from diffbench.sdk.values import decode_struct
+from diffbench.sdk.wire import status_text
+from diffbench.v1 import eval_pb2 as pb
+from diffbench.v1.eval_pb2_grpc import EvalServiceServicer
+
+_log = logging.getLogger(__name__)
+
+
+class EvalServicer(EvalServiceServicer):
+    def __init__(self, eval_type: type[Eval[Any]]) -> None:
+        self._eval_type = eval_type
+
+    def Define(
+        self, request: pb.EvalServiceDefineRequest, context: grpc.ServicerContext
+    ) -> pb.EvalServiceDefineResponse:
+        try:
+            job = self._eval_type(decode_struct(request.options))
+            cases = job.cases()
+        except BadInput as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, status_text(error))
+        return pb.EvalServiceDefineResponse(
+            name=job.name, id=job.id, mode=job.mode, cases=cases, requires=job.requires
+        )
+
+    def Evaluate(
+        self,
+        request_iterator: Iterator[pb.EvalServiceEvaluateRequest],
+        context: grpc.ServicerContext,
+    ) -> Iterator[pb.EvalServiceEvaluateResponse]:
+        start = next(request_iterator).start
+        outbox: queue.SimpleQueue[pb.EvalServiceEvaluateResponse | Exception] = queue.SimpleQueue()
+        session = Session(start, outbox.put)
+
+        def listen() -> None:
+            with contextlib.suppress(grpc.RpcError):
+                for message in request_iterator:
+                    session.receive(message)
+            session.hang_up()
+
+        def run() -> None:
+            try:
+                self._eval_type(decode_struct(start.options)).run(session)
+                outbox.put(pb.EvalServiceEvaluateResponse(end=pb.End()))
+            except Exception as error:
+                outbox.put(error)
+
+        for task in (listen, run):
+            threading.Thread(target=task, daemon=True).start()
+        while not isinstance(item := outbox.get(), Exception):
+            yield item
+            if item.HasField("end"):
+                return
+        if isinstance(item, BadInput):
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, status_text(item))
+        if not isinstance(item, RunEnded):
+            _log.error("The %s eval failed", self._eval_type.name, exc_info=item)
+            context.abort(grpc.StatusCode.INTERNAL, f"{type(item).__name__}: {status_text(item)}")

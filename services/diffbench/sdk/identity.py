@@ -1,0 +1,43 @@
+"""Stable keys for sets of identifiers."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+from diffbench.sdk.values import encode_struct
+from diffbench.v1.result_pb2 import BenchmarkCase, Participant
+
+
+def digest(identifiers: Mapping[str, object]) -> str:
+    """SHA-256 of the canonical form: JSON with sorted keys, no spaces and only ASCII.
+
+    Stored keys and finding IDs depend on this form, so it must never change.
+    """
+    canonical = json.dumps(identifiers, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def benchmark_case(
+    name: str, *, model_id: object, input_id: object, expected_output_id: object
+) -> BenchmarkCase:
+    """Each identifier is a string, or a dict of the identifiers of its parts."""
+    identifiers = {
+        "model_id": model_id,
+        "input_id": input_id,
+        "expected_output_id": expected_output_id,
+    }
+    return BenchmarkCase(name=name, identifiers=encode_struct(identifiers))
+
+
+def tool_identifiers(tool: Participant) -> dict[str, object]:
+    """The tool's share of a result's key. Its version is a point in the series, so it is left out.
+
+    So are settings at their default: a tool that gains a setting keeps its series.
+    """
+    described = tool.description
+    defaults = {setting.name: setting.default_value for setting in described.settings}
+    settings = {key: value for key, value in tool.settings.items() if value != defaults.get(key)}
+    return {
+        "tool_id": {"tool": described.id, "settings": settings, "threads": described.threads},
+        "target_device_id": described.device.id,
+    }

@@ -1,0 +1,182 @@
+"""An eval's view of a run: the tools that it may ask, and the results that it may hand in."""
+
+import itertools
+import queue
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from diffbench.sdk import values
+from diffbench.sdk.errors import BadInput
+from diffbench.sdk.verdicts import Verdict
+from diffbench.v1 import eval_pb2, tool_pb2
+from diffbench.v1.blob_pb2 import BlobChunk
+from diffbench.v1.eval_pb2 import EvalServiceEvaluateRequest as Incoming
+from diffbench.v1.eval_pb2 import EvalServiceEvaluateResponse as Outgoing
+from diffbench.v1.result_pb2 import Analysis, BenchmarkCase, Finding, Participant
+
+
+class RunEnded(Exception):
+    """The intermediary hung up, so no answer will come. Let it pass."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A tool's reply to a Define (`handle`) or an Evaluate (`output`), unless it failed."""
+
+    round_id: int
+    # Measured by the intermediary around the call.
+    nanoseconds: int
+    # Measured by the tool.
+    timings: Mapping[str, list[int]]
+    failure: tool_pb2.Failure | None
+    handle: str = ""
+    output: Any = None
+
+
+class Session:
+    def __init__(self, start: eval_pb2.Start, send: Callable[[Outgoing], None]) -> None:
+        self.tools = [RemoteTool(participant, self) for participant in start.tools]
+        self.job = start.job
+        self.jobs = start.jobs
+        # Set when the user asks the run to end early. A long eval polls it.
+        self.stopping = threading.Event()
+        self._send = send
+        self._round_ids = itertools.count(1)
+        self._pending: dict[int, Future[eval_pb2.Reply]] = {}
+        self._chunks: queue.SimpleQueue[BlobChunk | None] = queue.SimpleQueue()
+        self._shared_findings: queue.SimpleQueue[Finding] = queue.SimpleQueue()
+        self._ended = False
+        self._lock = threading.Lock()
+
+    def analyse(
+        self, round_id: int, case: BenchmarkCase, verdict: Verdict, message: str = ""
+    ) -> None:
+        """Judges a round. The judgement is stored as a result, with the round's times."""
+        analysis = Analysis(
+            round_id=round_id, benchmark=case, verdict=verdict.wire, message=message
+        )
+        self._send(Outgoing(analysis=analysis))
+
+    def add_finding(self, finding: Finding) -> None:
+        self._send(Outgoing(finding=finding))
+
+    def progress(self, counters: Mapping[str, float]) -> None:
+        self._send(Outgoing(progress=eval_pb2.Progress(counters=counters)))
+
+    def report(self, result: Mapping[str, object]) -> None:
+        """Passes a result in the eval's own terms on to the client."""
+        self._send(Outgoing(report=values.encode_struct(result)))
+
+    def fetch(self, digest: str) -> bytearray:
+        """A blob that the client uploaded. One thread at a time may fetch."""
+        self._send(Outgoing(fetch=eval_pb2.FetchBlob(digest=digest)))
+        content = bytearray()
+        while chunk := self._chunks.get():
+            content += chunk.data
+            if len(content) >= chunk.size:
+                return content
+        raise RunEnded
+
+    def findings_of_other_jobs(self) -> Iterator[Finding]:
+        """Those that have arrived since the last call."""
+        while not self._shared_findings.empty():
+            yield self._shared_findings.get()
+
+    def begin_round(self, message: Outgoing) -> Future[eval_pb2.Reply]:
+        reply: Future[eval_pb2.Reply] = Future()
+        with self._lock:
+            if self._ended:
+                raise RunEnded
+            message.round.id = next(self._round_ids)
+            self._pending[message.round.id] = reply
+        self._send(message)
+        return reply
+
+    def receive(self, message: Incoming) -> None:
+        match message.WhichOneof("kind"):
+            case "reply":
+                self._pending.pop(message.reply.round_id).set_result(message.reply)
+            case "chunk":
+                self._chunks.put(message.chunk)
+            case "finding":
+                self._shared_findings.put(message.finding)
+            case "stop":
+                self.stopping.set()
+
+    def hang_up(self) -> None:
+        with self._lock:
+            self._ended = True
+        self.stopping.set()
+        self._chunks.put(None)
+        for reply in self._pending.values():
+            reply.set_exception(RunEnded())
+
+
+class PendingAnswer:
+    def __init__(self, reply: Future[eval_pb2.Reply]) -> None:
+        self._reply = reply
+
+    def wait(self) -> Answer:
+        reply = self._reply.result()
+        response = reply.define if reply.HasField("define") else reply.evaluate
+        failure = response.failure if response.HasField("failure") else None
+        try:
+            output = values.decode(reply.evaluate.output)
+        except BadInput as error:
+            output = None
+            failure = tool_pb2.Failure(verdict=Verdict.ERROR.wire, stage="run", message=str(error))
+        timings = {timing.name: list(timing.nanoseconds) for timing in response.timings}
+        return Answer(
+            reply.round_id, reply.nanoseconds, timings, failure, reply.define.handle, output
+        )
+
+
+class RemoteTool:
+    """Each call is one round through the intermediary."""
+
+    def __init__(self, participant: Participant, session: Session) -> None:
+        self.label = participant.label
+        self.settings = dict(participant.settings)
+        self.description = participant.description
+        self._session = session
+
+    def describe(self, settings: Mapping[str, str]) -> tool_pb2.DescribeResponse:
+        message = self._round("")
+        message.round.describe.SetInParent()
+        message.round.describe.settings.update(settings)
+        return self._session.begin_round(message).result().describe
+
+    def define(self, module: tool_pb2.Module, *, description: str = "") -> Answer:
+        message = self._round(description or module.name)
+        message.round.define.module.CopyFrom(module)
+        return PendingAnswer(self._session.begin_round(message)).wait()
+
+    def evaluate(
+        self, target: str | tool_pb2.Module, function: str, argument: object, description: str = ""
+    ) -> Answer:
+        """`target` is a handle, or a module to define, evaluate and release in one round."""
+        return self.begin_evaluate(target, function, argument, description).wait()
+
+    def begin_evaluate(
+        self, target: str | tool_pb2.Module, function: str, argument: object, description: str = ""
+    ) -> PendingAnswer:
+        message = self._round(description)
+        request = message.round.evaluate
+        if isinstance(target, str):
+            request.handle = target
+        else:
+            request.module.CopyFrom(target)
+        request.function = function
+        values.encode_into(request.input, argument)
+        return PendingAnswer(self._session.begin_round(message))
+
+    def release(self, handle: str) -> None:
+        message = self._round("")
+        message.round.release.handle = handle
+        self._session.begin_round(message).result()
+
+    def _round(self, description: str) -> Outgoing:
+        return Outgoing(round=eval_pb2.Round(tool=self.label, description=description))

@@ -1,0 +1,116 @@
+"""What the author of a tool writes."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from diffbench.sdk.devices import DEFAULT_DEVICE, DEVICE_IDS
+from diffbench.sdk.errors import BadInput
+from diffbench.sdk.verdicts import Verdict
+from diffbench.v1.tool_pb2 import DescribeResponse, Device, Failure
+
+
+class ToolFailure(Exception):
+    """Raise it to refuse or fail one call. Any other exception is reported as an `error`."""
+
+    def __init__(self, verdict: Verdict, message: str, **fields: str) -> None:
+        """`fields` are those of the protocol's `Failure`: stage, detail, origin and node."""
+        super().__init__(message)
+        self.failure = Failure(verdict=verdict.wire, message=message, **fields)
+
+
+@dataclass(frozen=True)
+class OnnxSource:
+    """A model that names no file but those in `data_directory`."""
+
+    content: bytes | Path
+    data_directory: Path
+
+
+@dataclass(frozen=True)
+class Module:
+    """What to define: a module that the tool knows by name, or an ONNX model."""
+
+    name: str
+    onnx: OnnxSource | None
+    # With the defaults filled in.
+    settings: Mapping[str, str]
+    isolated: bool
+    memory_limit_bytes: int
+
+
+@dataclass
+class Call:
+    """One RPC. Its times are on the clock of `time.monotonic`."""
+
+    timeout_seconds: float
+    started: float = field(default_factory=time.monotonic)
+    timings: dict[str, list[int]] = field(default_factory=dict)
+
+    @property
+    def deadline(self) -> float:
+        return self.started + self.timeout_seconds
+
+    def record(self, name: str, nanoseconds: int) -> None:
+        self.timings.setdefault(name, []).append(nanoseconds)
+
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        start = time.perf_counter_ns()
+        yield
+        self.record(name, time.perf_counter_ns() - start)
+
+
+class Program(ABC):
+    """A defined module."""
+
+    @abstractmethod
+    def evaluate(self, function: str, argument: Any, call: Call) -> object: ...
+
+    def close(self) -> None:  # noqa: B027  (most programs hold nothing)
+        pass
+
+
+class Functions(Program):
+    """A module of plain Python functions, each call timed as "evaluate"."""
+
+    def __init__(self, **functions: Callable[[Any], object]) -> None:
+        self._functions = functions
+
+    def evaluate(self, function: str, argument: Any, call: Call) -> object:
+        if function not in self._functions:
+            raise ToolFailure(Verdict.UNSUPPORTED, f"there is no function {function!r}")
+        with call.timed("evaluate"):
+            return self._functions[function](argument)
+
+
+class Tool(ABC):
+    """Its methods are called from several threads at once."""
+
+    name: str
+    # A random UUID that never changes: results and findings are keyed by it.
+    id: str
+    version: str
+    device: str = DEFAULT_DEVICE
+
+    @classmethod
+    def open(cls, launch_options: Mapping[str, str]) -> Self:
+        """Makes the tool that a service will serve. Override it to take `device` or `python`."""
+        if launch_options:
+            raise BadInput(f"{cls.name} does not take {' or '.join(launch_options)}")
+        return cls()
+
+    def describe(self, settings: Mapping[str, str]) -> DescribeResponse:
+        """`settings` are the caller's, not yet checked against the ones that this returns."""
+        device = Device(name=self.device, id=DEVICE_IDS[self.device])
+        return DescribeResponse(name=self.name, id=self.id, version=self.version, device=device)
+
+    @abstractmethod
+    def define(self, module: Module, call: Call) -> Program: ...
+
+    def close(self) -> None:  # noqa: B027  (most tools hold nothing)
+        pass

@@ -1,0 +1,161 @@
+"""Serves a `Tool` over gRPC."""
+
+import threading
+import traceback
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+
+import grpc
+
+from diffbench.sdk import values
+from diffbench.sdk.blobs import BlobStore, MissingBlob
+from diffbench.sdk.errors import BadInput, BenchFailure
+from diffbench.sdk.path_guard import refuse_paths
+from diffbench.sdk.tool import Call, Module, OnnxSource, Program, Tool, ToolFailure
+from diffbench.sdk.verdicts import Verdict
+from diffbench.sdk.wire import status_text
+from diffbench.v1 import tool_pb2 as pb
+from diffbench.v1.tool_pb2_grpc import ToolServiceServicer
+
+DEFAULT_TIMEOUT_SECONDS = 600.0
+# Each live module of a backend holds a process.
+MAX_LIVE_MODULES = 64
+
+
+class ToolServicer(ToolServiceServicer):
+    def __init__(self, tool: Tool, blobs: BlobStore) -> None:
+        self._tool = tool
+        self._blobs = blobs
+        self._declared = {setting.name: setting for setting in tool.describe({}).settings}
+        self._programs: dict[str, Program] = {}
+        self._free_handles = threading.Semaphore(MAX_LIVE_MODULES)
+
+    def Describe(
+        self, request: pb.DescribeRequest, context: grpc.ServicerContext
+    ) -> pb.DescribeResponse:
+        with _statuses(context):
+            description = self._tool.describe(self._complete(request.settings))
+        description.capabilities.extend([pb.CAPABILITY_ONE_SHOT, pb.CAPABILITY_BLOBS])
+        return description
+
+    def Define(self, request: pb.DefineRequest, context: grpc.ServicerContext) -> pb.DefineResponse:
+        if not self._free_handles.acquire(blocking=False):
+            context.abort(
+                grpc.StatusCode.RESOURCE_EXHAUSTED, f"{MAX_LIVE_MODULES} modules are live already"
+            )
+        response = pb.DefineResponse()
+        try:
+            with _statuses(context):
+                module = self._module(request.module)
+                with _answering(response, request.timeout_seconds) as call:
+                    program = self._tool.define(module, call)
+                    response.handle = uuid.uuid4().hex
+                    self._programs[response.handle] = program
+        finally:
+            if not response.handle:
+                self._free_handles.release()
+        if not context.is_active():
+            # The caller has gone, and nobody else knows the handle.
+            self._release(response.handle)
+        return response
+
+    def Evaluate(
+        self, request: pb.EvaluateRequest, context: grpc.ServicerContext
+    ) -> pb.EvaluateResponse:
+        response = pb.EvaluateResponse()
+        with _statuses(context):
+            argument = values.decode(request.input)
+            if request.HasField("module"):
+                module = self._module(request.module)
+                with (
+                    _answering(response, request.timeout_seconds) as call,
+                    closing(self._tool.define(module, call)) as one_shot,
+                ):
+                    output = one_shot.evaluate(request.function, argument, call)
+                    values.encode_into(response.output, output)
+            elif program := self._programs.get(request.handle):
+                with _answering(response, request.timeout_seconds) as call:
+                    output = program.evaluate(request.function, argument, call)
+                    values.encode_into(response.output, output)
+            else:
+                context.abort(grpc.StatusCode.NOT_FOUND, "that handle is not live")
+        return response
+
+    def Release(
+        self, request: pb.ReleaseRequest, context: grpc.ServicerContext
+    ) -> pb.ReleaseResponse:
+        self._release(request.handle)
+        return pb.ReleaseResponse()
+
+    def PutBlob(
+        self, request: pb.PutBlobRequest, context: grpc.ServicerContext
+    ) -> pb.PutBlobResponse:
+        with _statuses(context):
+            return pb.PutBlobResponse(received=self._blobs.put(request.chunk))
+
+    def _release(self, handle: str) -> None:
+        if program := self._programs.pop(handle, None):
+            self._free_handles.release()
+            program.close()
+
+    def _complete(self, settings: Mapping[str, str]) -> dict[str, str]:
+        name = self._tool.name
+        for key, value in settings.items():
+            if key not in self._declared:
+                known = ", ".join(self._declared) or "none"
+                raise BadInput(f"{name} has no setting {key!r}; its settings: {known}")
+            choices = self._declared[key].choices
+            if choices and value not in choices:
+                raise BadInput(f"{name}'s {key} is one of {', '.join(choices)}, not {value!r}")
+        defaults = {key: setting.default_value for key, setting in self._declared.items()}
+        return {**defaults, **settings}
+
+    def _module(self, module: pb.Module) -> Module:
+        return Module(
+            name=module.name,
+            onnx=self._source(module.onnx) if module.HasField("onnx") else None,
+            settings=self._complete(module.settings),
+            isolated=module.isolated,
+            memory_limit_bytes=module.memory_limit_bytes,
+        )
+
+    def _source(self, model: pb.OnnxModel) -> OnnxSource:
+        for digest in model.data_digests:
+            self._blobs.path(digest)
+        content = self._blobs.path(model.digest) if model.digest else model.serialized
+        serialized = content if isinstance(content, bytes) else content.read_bytes()
+        refuse_paths(serialized, model.data_digests)
+        return OnnxSource(content, self._blobs.directory)
+
+
+@contextmanager
+def _statuses(context: grpc.ServicerContext) -> Iterator[None]:
+    try:
+        yield
+    except MissingBlob as error:
+        context.abort(grpc.StatusCode.FAILED_PRECONDITION, status_text(error))
+    except BadInput as error:
+        context.abort(grpc.StatusCode.INVALID_ARGUMENT, status_text(error))
+    except BenchFailure as error:
+        context.abort(grpc.StatusCode.INTERNAL, status_text(error))
+
+
+@contextmanager
+def _answering(
+    response: pb.DefineResponse | pb.EvaluateResponse, timeout_seconds: float
+) -> Iterator[Call]:
+    """Whatever the tool's own code raises becomes the response's failure."""
+    call = Call(timeout_seconds if timeout_seconds > 0 else DEFAULT_TIMEOUT_SECONDS)
+    try:
+        yield call
+    except (BadInput, BenchFailure):
+        raise
+    except ToolFailure as error:
+        response.failure.CopyFrom(error.failure)
+    except Exception as error:
+        response.failure.verdict = Verdict.ERROR.wire
+        response.failure.message = f"{type(error).__name__}: {error}"
+        response.failure.detail = traceback.format_exc()
+    for name, samples in call.timings.items():
+        response.timings.add(name=name, nanoseconds=samples)

@@ -1,0 +1,96 @@
+"""Python values to and from the protocol's `Value`."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the names "bfloat16", "float8_e4m3fn", ...)
+import numpy as np
+from numpy.typing import NDArray
+
+from diffbench.sdk.errors import BadInput
+from diffbench.v1.value_pb2 import Struct, Tensor, Value
+
+
+def encode(value: object) -> Value:
+    """Takes None, bool, int, float, str, bytes, NumPy arrays, and lists and dicts of them."""
+    message = Value()
+    encode_into(message, value)
+    return message
+
+
+def encode_struct(fields: Mapping[str, object]) -> Struct:
+    return encode(fields).struct_value
+
+
+def encode_into(message: Value, value: object) -> None:
+    """Fills a message in place, which spares a large tensor one copy per level of nesting."""
+    match value:
+        case None:
+            message.SetInParent()
+        case np.ndarray() | np.generic():
+            _encode_tensor(message.tensor_value, np.asarray(value))
+        case bool():
+            message.bool_value = value
+        case int():
+            message.int_value = value
+        case float():
+            message.double_value = value
+        case str():
+            message.string_value = value
+        case bytes():
+            message.bytes_value = value
+        case list() | tuple():
+            message.list_value.SetInParent()
+            for item in value:
+                encode_into(message.list_value.values.add(), item)
+        case Mapping():
+            message.struct_value.SetInParent()
+            for key, item in value.items():
+                encode_into(message.struct_value.fields[key], item)
+        case _:
+            raise TypeError(f"a {type(value).__name__} cannot travel as a Value")
+
+
+def decode(message: Value) -> Any:
+    """Tensors come back as read-only arrays."""
+    match kind := message.WhichOneof("kind"):
+        case None:
+            return None
+        case "tensor_value":
+            return _decode_tensor(message.tensor_value)
+        case "list_value":
+            return [decode(item) for item in message.list_value.values]
+        case "struct_value":
+            return decode_struct(message.struct_value)
+        case _:
+            return getattr(message, kind)
+
+
+def decode_struct(message: Struct) -> dict[str, Any]:
+    # Protobuf's maps have no order, and whatever is derived from them must not vary between runs.
+    return {key: decode(message.fields[key]) for key in sorted(message.fields)}
+
+
+def _encode_tensor(message: Tensor, array: NDArray[Any]) -> None:
+    message.shape.extend(array.shape)
+    if array.dtype.kind in "OSU":
+        message.dtype = "string"
+        message.strings.extend(array.flat)
+    else:
+        message.dtype = array.dtype.name
+        message.data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+
+
+def _decode_tensor(message: Tensor) -> NDArray[Any]:
+    shape = tuple(message.shape)
+    try:
+        if message.dtype == "string":
+            flat = np.array(list(message.strings), dtype=object)
+        else:
+            flat = np.frombuffer(message.data, np.dtype(message.dtype))
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"malformed {message.dtype!r} tensor: {error}") from None
+    if min(shape, default=0) < 0 or math.prod(shape) != flat.size:
+        raise BadInput(f"a tensor of shape {list(shape)} holds {flat.size} elements")
+    return flat.reshape(shape)

@@ -1,0 +1,38 @@
+"""Verdicts and outcomes under the names that people and scripts see."""
+
+from enum import StrEnum
+from typing import Self
+
+from diffbench.v1 import result_pb2, tool_pb2
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    WRONG_RESULT = "wrong-result"
+    WRONG_SHAPE = "wrong-shape"
+    WRONG_DTYPE = "wrong-dtype"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    UNSUPPORTED = "unsupported"
+    UNDECIDED = "undecided"
+
+    @property
+    def accuses(self) -> bool:
+        return self not in (Verdict.OK, Verdict.UNSUPPORTED, Verdict.UNDECIDED)
+
+    @property
+    def is_wrong_output(self) -> bool:
+        return self in (Verdict.WRONG_RESULT, Verdict.WRONG_SHAPE, Verdict.WRONG_DTYPE)
+
+    @property
+    def wire(self) -> tool_pb2.Verdict.ValueType:
+        return tool_pb2.Verdict.Value(f"VERDICT_{self.name}")
+
+    @classmethod
+    def from_wire(cls, number: tool_pb2.Verdict.ValueType) -> Self:
+        return cls[tool_pb2.Verdict.Name(number).removeprefix("VERDICT_")]
+
+
+def outcome_name(outcome: result_pb2.Outcome.ValueType) -> str:
+    return result_pb2.Outcome.Name(outcome).removeprefix("OUTCOME_").lower()

@@ -67,6 +67,9 @@ class Operator:
     # (call, result, *Estimate) -> a mask of the infinities that are right, and not overflow,
     # although no input is infinite.
     pole: Callable[..., Any] | None = None
+    # (call, result, *Estimate) -> a mask of elements that are checked in a graph output, but are
+    # undecided for a later node, which a tool may hand something else, such as a wider float.
+    stored_only: Callable[..., Any] | None = None
     # How undecided elements spread. None: to every element, unless the operator is pointwise.
     reach: Reach | None = None
     specials: Specials = Specials.NONE
@@ -77,6 +80,8 @@ class Operator:
     monotone: bool = False
     # Piecewise constant: a float output is undecided where a probe changes it at all.
     jumps: bool = False
+    # The outputs are exact wherever `doubt` allows, so perturbed runs and probes are left out.
+    sampled: bool = True
     # Integer results can overflow. The judge finds out by running `meaning` and `error` on floats.
     wraps: bool = False
     # Output elements are copies of input elements, signs of zeros included.
@@ -88,9 +93,10 @@ class Operator:
 class Call:
     """One node as its operator's rules see it. `call["axis"]` falls back to ONNX's default."""
 
-    __slots__ = ("attrs", "dtype", "operator", "opset", "outputs", "schema")
+    __slots__ = ("attrs", "dtype", "input_dtypes", "operator", "opset", "outputs", "schema")
 
     dtype: DType  # of the first output, as declared; set before `meaning` and the later rules run
+    input_dtypes: list[DType | None]  # as declared; set along with `dtype`
 
     def __init__(
         self, operator: Operator, schema: Schema, opset: int, attrs: Attrs, outputs: int

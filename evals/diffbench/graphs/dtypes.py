@@ -6,10 +6,13 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto, helper
 
+from diffbench.graphs.errors import require
 from diffbench.graphs.ir import Array, DType
 
 BOOL: DType = np.dtype(np.bool_)
 INT64: DType = np.dtype(np.int64)
+INT32: DType = np.dtype(np.int32)
+UINT8: DType = np.dtype(np.uint8)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
@@ -59,6 +62,12 @@ def _limits(dtype: DType) -> Limits:
 
 
 LIMITS: dict[DType, Limits] = {dtype: _limits(dtype) for dtype in NUMERIC}
+
+
+def named_dtype(code: int) -> DType:
+    """The dtype that an attribute such as Cast's `to` names."""
+    require(code in FROM_ONNX, f"{code} is not an element type")
+    return FROM_ONNX[code]
 
 
 def working_dtype(dtype: DType) -> DType:

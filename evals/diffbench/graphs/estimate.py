@@ -1,6 +1,6 @@
 """What the judge knows about one tensor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Estimate:
     # A leaf, or copied from leaves. Only then can the sign of a zero be trusted: Max, Relu, a sum
     # that starts from +0 and many rewrites all change it.
     given: bool = False
+    stored_only: Array | None = None  # decided in a graph output, but not for a later node
 
     @property
     def exact(self) -> bool:
@@ -32,6 +33,13 @@ class Estimate:
     def near(self, point: Array | float) -> Array:
         """Where a correct tool may have the value on either side of `point`, or on it."""
         return np.asarray(np.abs(self.value - point) <= self.error)
+
+    def as_operand(self) -> "Estimate":
+        """What a later node can rely on."""
+        if self.stored_only is None:
+            return self
+        mask = self.stored_only if self.undecided is None else self.stored_only | self.undecided
+        return replace(self, undecided=mask, stored_only=None)
 
     def declared(self) -> Array:
         """The value, rounded to the declared dtype."""

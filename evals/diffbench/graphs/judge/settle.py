@@ -22,6 +22,7 @@ class Evidence:
     undecided: Array | None = None
     rounding: Any = None  # from the operator's error rule
     rightly_infinite: Any = np.False_
+    stored_only: Array | None = None
     samples: Array | None = None  # the meaning of each run's perturbed inputs
     probes: list[Array] = field(default_factory=list)  # pairs, at both ends of an input's error
 
@@ -67,7 +68,7 @@ def settle(
     if not np.count_nonzero(error):
         samples, error = None, NO_ERROR
     given = call.operator.copies and all(x.given for x in inputs if x and x.dtype in FLOATS)
-    return Estimate(dtype, y, error, found.undecided, samples, given)
+    return Estimate(dtype, y, error, found.undecided, samples, given, found.stored_only)
 
 
 def _settle_discrete(dtype: DType, found: Evidence) -> Estimate:

@@ -45,9 +45,11 @@ def evaluate_node(
     node's own rounding, and some elements that pass a discontinuity are not marked undecided.
     """
     call = resolve(node, opset)
+    inputs = [x and x.as_operand() for x in inputs]
     named = zip(node.inputs, inputs, strict=True)
     types = checked_types(call, [x.tensor(name) if x else None for name, x in named])
     call.dtype = types[0][0]
+    call.input_dtypes = [x.dtype if x else None for x in inputs]
     with np.errstate(all="ignore"):
         evidence = _gather(call, inputs, perturb=noise is not None)
         for found, (_, shape) in zip(evidence, types, strict=True):
@@ -97,7 +99,11 @@ def _gather(call: Call, inputs: Inputs, perturb: bool) -> list[Evidence]:
             for found, mask in each(operator.pole(call, result, *inputs)):
                 found.rightly_infinite = found.rightly_infinite | mask
 
-    if perturb and any(x.samples is not None for x in present):
+    if operator.stored_only:
+        for found, mask in each(operator.stored_only(call, result, *inputs)):
+            found.stored_only = np.asarray(mask) if np.count_nonzero(mask) else None
+
+    if perturb and operator.sampled and any(x.samples is not None for x in present):
         for found, rows in each(_run_rows(call, values, [x and x.samples for x in inputs], RUNS)):
             found.samples = rows
         if operator.pointwise or operator.monotone:

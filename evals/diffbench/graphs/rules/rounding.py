@@ -22,13 +22,18 @@ def relative(epsilons: float, floor: float = 0) -> ErrorRule:
     return lambda call, y, *inputs: epsilons * np.abs(y) + floor
 
 
+def approximation(rule: ErrorRule) -> ErrorRule:
+    """For a function that IEEE 754 does not fix, whose float64 kernel may be a float32 one."""
+    return lambda call, y, *inputs: rule(call, y, *inputs) * coefficient_slack(call)
+
+
 # IEEE 754 rounds one operation to half an epsilon; a rewrite such as a * (1 / b) has several.
 arithmetic = relative(2)
 # Vector math libraries promise between 1 and 4 units in the last place.
-transcendental = relative(4)
+transcendental = approximation(relative(4))
 # Sigmoid and its kin are computed as differences from 1. ONNX Runtime's Sigmoid and TVM's Tanh are
 # off by over 10**7 units in the last place near zero output, yet by under 2e-7 absolutely.
-saturating = relative(4, floor=2)
+saturating = approximation(relative(4, floor=2))
 
 
 def underflow(call: Call) -> float:
@@ -41,7 +46,7 @@ def coefficient_slack(call: Call) -> float:
 
     A default such as 0.01 may be read as a float32 or as a float64.
     """
-    return max(1, LIMITS[FLOAT32].epsilon / call.limits.epsilon)
+    return max(1, LIMITS[FLOAT32].epsilon / (call.limits.epsilon or 1))
 
 
 def growth(terms: Array | int) -> Any:

@@ -1,0 +1,18 @@
+"""Functions that NumPy lacks."""
+
+from typing import Any
+
+import numpy as np
+
+from diffbench.graphs.ir import Array
+
+
+def erf(x: Array) -> Any:
+    # Imported late: SciPy takes longer to load than the rest of this package.
+    import scipy.special
+
+    return scipy.special.erf(x.astype(np.float64, copy=False))
+
+
+def sigmoid(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))

@@ -16,6 +16,8 @@ from diffbench.graphs.serde import to_model
 from diffbench.graphs.settings import GeneratorSettings
 
 OPSETS = range(OLDEST_OPSET, NEWEST_OPSET + 1)
+# The judge computes with neither strings nor sparse tensors.
+UNDRAWN = {"Constant": {"sparse_value", "value_string", "value_strings"}}
 
 
 class EdgeBuilder(Builder):
@@ -67,6 +69,6 @@ def test_draws_reach_every_attribute_and_optional_input(operator):
             attributes.update(node.attrs)
             inputs.update(slot for slot, name in enumerate(node.inputs) if name)
             outputs.update(slot for slot, name in enumerate(node.outputs) if name)
-    assert attributes == allowed["attributes"]
+    assert attributes == allowed["attributes"] - UNDRAWN.get(operator, set())
     assert inputs >= allowed["inputs"]
     assert outputs >= allowed["outputs"]

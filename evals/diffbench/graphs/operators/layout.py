@@ -8,9 +8,16 @@ from diffbench.graphs.builder import Builder
 from diffbench.graphs.declaration import Call, Draft
 from diffbench.graphs.errors import require
 from diffbench.graphs.ir import Array, Shape, Tensor
-from diffbench.graphs.rules.draws import unary
+from diffbench.graphs.rules.draws import bounded_operand, fitted, room, unary
 from diffbench.graphs.rules.kinds import movement
-from diffbench.graphs.rules.shapes import checked_axis, same_shape
+from diffbench.graphs.rules.reach import moved
+from diffbench.graphs.rules.shapes import (
+    as_tensors,
+    broadcast,
+    checked_axis,
+    known_ints,
+    same_shape,
+)
 
 movement("Identity", draw=unary(), shape=same_shape, meaning=lambda call, x: x, since=1)
 
@@ -33,6 +40,84 @@ movement(
     shape=_flattened,
     meaning=lambda call, x: x.reshape(_flattened(call, x)),
     since=1,
+)
+
+
+def _draw_transpose(b: Builder) -> Draft:
+    x = b.operand()
+    if not x.rank or b.chance(0.15):
+        return Draft((x,))
+    order = list(range(x.rank))
+    if b.chance():
+        return Draft((x,), {"perm": tuple(b.sample(order, x.rank))})
+    # Optimizers look for one moved axis: the last two swapped, or the channels put first or last.
+    last = x.rank - 1
+    source, target = b.choice(((last, last - 1), (last, 1), (min(1, last), last), (0, 1)))
+    order.insert(target, order.pop(source))
+    return Draft((x,), {"perm": tuple(order)})
+
+
+def _transposed(call: Call, x: Tensor) -> Shape:
+    order = call.get("perm", range(x.rank)[::-1])
+    require(sorted(order) == list(range(x.rank)), "perm must list every axis once")
+    return tuple([x.shape[axis] for axis in order])
+
+
+movement(
+    "Transpose",
+    draw=_draw_transpose,
+    shape=_transposed,
+    meaning=lambda call, x: x.transpose(call.get("perm")),
+    since=1,
+)
+
+
+def _draw_expand(b: Builder) -> Draft:
+    x = bounded_operand(b)
+    added = b.integer(0, max(min(b.settings.max_rank - x.rank, 2), 0))
+    padded = (1,) * added + x.shape
+    stretched = fitted([b.length() if n == 1 else 1 for n in padded], room(x.shape))
+    # The target may have a 1 where the input is longer, and fewer axes.
+    target = [m if n == 1 or b.chance(0.3) else n for m, n in zip(stretched, padded, strict=True)]
+    return Draft((x, b.constant(target[b.integer(0, len(target)) if b.chance(0.2) else 0 :])))
+
+
+def _expanded(call: Call, x: Tensor, shape: Tensor) -> Shape:
+    target = known_ints(shape)
+    require(min(target, default=0) >= 0, "a length is negative")
+    return broadcast(x.shape, tuple(target))
+
+
+movement(
+    "Expand",
+    draw=_draw_expand,
+    shape=_expanded,
+    meaning=lambda call, x, shape: np.broadcast_to(x, _expanded(call, *as_tensors(x, shape))),
+    reach=moved(0),
+    since=8,
+)
+
+
+def _draw_tile(b: Builder) -> Draft:
+    x = b.operand()
+    repeats = [min(b.length(), 4) if b.chance() else 1 for _ in x.shape]
+    return Draft((x, b.constant(fitted(repeats, room(x.shape)))))
+
+
+def _tiled(call: Call, x: Tensor, repeats: Tensor) -> Shape:
+    counts = known_ints(repeats)
+    require(len(counts) == x.rank, "there must be one count for each axis")
+    require(min(counts, default=0) >= 0, "a count is negative")
+    return tuple([length * count for length, count in zip(x.shape, counts, strict=True)])
+
+
+movement(
+    "Tile",
+    draw=_draw_tile,
+    shape=_tiled,
+    meaning=lambda call, x, repeats: np.tile(x, repeats.tolist()),
+    reach=moved(0),
+    since=6,
 )
 
 

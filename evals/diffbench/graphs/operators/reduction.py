@@ -12,6 +12,7 @@ from diffbench.graphs.dtypes import FLOATS, LIMITS
 from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.ir import Array, Shape, Tensor
 from diffbench.graphs.rules import rounding
+from diffbench.graphs.rules.draws import bounded_operand, listed, some_axes, spelled
 from diffbench.graphs.rules.shapes import checked_axes, known_list
 
 
@@ -19,9 +20,9 @@ class Over:
     """The axes that one node reduces. `over(np.add, x)` folds `x` over them."""
 
     def __init__(self, call: Call, shape: Shape, axes: Array | None) -> None:
-        listed = call.get("axes", ()) if axes is None else axes.tolist()
-        everything = not listed and not call.get("noop_with_empty_axes")
-        self.axes = tuple(range(len(shape))) if everything else checked_axes(listed, len(shape))
+        chosen = call.get("axes", ()) if axes is None else axes.tolist()
+        everything = not chosen and not call.get("noop_with_empty_axes")
+        self.axes = tuple(range(len(shape))) if everything else checked_axes(chosen, len(shape))
         self.keep = bool(call["keepdims"])
         self.shape = shape
 
@@ -34,19 +35,14 @@ class Over:
 
 
 def _draw(b: Builder, nonempty: bool) -> Draft:
-    x = b.operand(nonempty=nonempty)
+    x = bounded_operand(b, nonempty=nonempty)
     rank = x.rank
     attrs = b.optional(keepdims=b.integer(0, 1))
     if not rank or b.chance(0.15):
         attrs |= b.optional(noop_with_empty_axes=b.integer(0, 1))
         empty_list = not b.has("axes") and b.chance(0.3)
         return Draft((x, b.constant([]) if empty_list else None), attrs)
-    # Mostly few axes, so that what follows has more than one element to work on.
-    count = 1 if b.chance() else b.integer(1, rank)
-    axes = tuple([b.spell_axis(axis, rank) for axis in b.sample(range(rank), count)])
-    if b.has("axes"):
-        return Draft((x,), {"axes": axes, **attrs})
-    return Draft((x, b.constant(axes)), attrs)
+    return listed(b, x, "axes", spelled(b, some_axes(b, rank), rank), **attrs)
 
 
 def _shape(call: Call, x: Tensor, axes: Tensor | None = None) -> Shape:
@@ -106,6 +102,7 @@ def _sum_error(call: Call, over: Over, y: Array, x: Array) -> Array:
     return rounding.summation(call, over(np.add, np.abs(x)), over.terms)
 
 
+_reduction("ReduceSum", lambda over, x: over(np.add, x), error=_sum_error, wraps=True)
 _reduction("ReduceL1", lambda over, x: over(np.add, np.abs(x)), error=_sum_error, wraps=True)
 _reduction(
     "ReduceSumSquare",

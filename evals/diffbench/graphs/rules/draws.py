@@ -1,11 +1,13 @@
 """Draws that several operators share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from math import prod
+from typing import Any
 
-from diffbench.graphs.builder import MAX_ELEMENTS, Builder
+from diffbench.graphs.builder import ANY_RANK, MAX_ELEMENTS, Builder
 from diffbench.graphs.declaration import Draft
 from diffbench.graphs.domains import ANY, Domain
+from diffbench.graphs.dtypes import NATIVE
 from diffbench.graphs.ir import DType, Shape, Tensor
 from diffbench.graphs.rules.shapes import broadcast, try_broadcast
 
@@ -76,3 +78,68 @@ def partner_shape(b: Builder, shape: Shape) -> Shape:
     aligned = shape[len(shape) - len(narrow) :]
     wide = tuple([b.length() if n == 1 else m for m, n in zip(narrow, aligned, strict=True)])
     return wide if prod(broadcast(shape, wide)) <= MAX_ELEMENTS else narrow
+
+
+def bulk(shape: Iterable[int]) -> int:
+    """The size that a tensor would have if its empty axes were reduced, padded or indexed."""
+    return prod([length or 1 for length in shape])
+
+
+def room(shape: Iterable[int]) -> int:
+    """How many copies of such a tensor a result may hold."""
+    return max(MAX_ELEMENTS // bulk(shape), 1)
+
+
+def fitted(lengths: Iterable[int], budget: int = MAX_ELEMENTS) -> Shape:
+    """The lengths, with the longest halved until their bulk is within the budget."""
+    shape = list(lengths)
+    while bulk(shape) > budget:
+        shape[shape.index(max(shape))] //= 2
+    return tuple(shape)
+
+
+def bounded_operand(
+    b: Builder, min_rank: int = 0, max_rank: int = ANY_RANK, nonempty: bool = False
+) -> Tensor:
+    """A first operand for an operator that can turn an empty tensor into a full one."""
+    return b.operand(
+        min_rank=min_rank,
+        max_rank=max_rank,
+        nonempty=nonempty,
+        where=lambda shape: 0 not in shape or bulk(shape) <= MAX_ELEMENTS,
+        new=lambda: fitted(b.shape(min_rank, max_rank, int(nonempty))),
+    )
+
+
+def some_axes(b: Builder, rank: int) -> list[int]:
+    """In any order, and mostly few, so that what follows has something left to work on."""
+    return b.sample(range(rank), 1 if b.chance() else b.integer(1, rank))
+
+
+def spelled(b: Builder, axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    return tuple([b.spell_axis(axis, rank) for axis in axes])
+
+
+def axis_attribute(b: Builder, axis: int, rank: int) -> dict[str, Any]:
+    """The attribute `axis`, often left out where the default means the same."""
+    if b.schema.defaults.get("axis") in (axis, axis - rank) and b.chance():
+        return {}
+    return {"axis": b.spell_axis(axis, rank)}
+
+
+def listed(b: Builder, x: Tensor, name: str, values: Sequence[int], **attrs: Any) -> Draft:
+    """A node whose list `name` is an attribute in older opsets, and the second input in newer."""
+    if b.has(name):
+        return Draft((x,), {name: tuple(values), **attrs})
+    return Draft((x, b.constant(values)), attrs)
+
+
+def output_dtype(b: Builder) -> DType:
+    """For an operator whose inputs do not fix the dtype of its output."""
+    allowed = [dtype for dtype in NATIVE if dtype in b.schema.outputs[0].dtypes]
+    return b.choice([dtype for dtype in allowed if dtype.name in b.settings.dtypes] or allowed)
+
+
+def index_domain(b: Builder, length: int) -> Domain:
+    """Valid indices into an axis. Some tools take another path when none is negative."""
+    return Domain(-length if b.chance() else 0, length - 1, required=True)

@@ -35,3 +35,8 @@ def moved(*slots: int) -> Reach:
         return call.operator.meaning(call, *inputs)
 
     return reach
+
+
+def nowhere(call: Call, masks: Sequence[Any], values: Sequence[Any]) -> Any:
+    """For operators that read only their input's shape."""
+    return np.False_

@@ -1,6 +1,7 @@
 """Shape rules, and the checks that they share."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from diffbench.graphs.declaration import Call
 from diffbench.graphs.errors import Invalid, Unspecified, require
@@ -68,3 +69,27 @@ def known(tensor: Tensor) -> Array:
 def known_list(tensor: Tensor) -> Array:
     require(tensor.rank == 1, "a list of axes or lengths must have rank 1")
     return known(tensor)
+
+
+def known_ints(tensor: Tensor) -> list[int]:
+    return list(known_list(tensor).tolist())
+
+
+def known_scalar(tensor: Tensor) -> Any:
+    """Exporters often write a scalar as a list of one, and runtimes accept that."""
+    require(tensor.shape in ((), (1,)), f"{tensor.name!r} must hold exactly one value")
+    return known(tensor).item()
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def as_tensors(*arrays: Array | None) -> list[Any]:
+    """Lets a meaning call the functions that its shape rule is made of."""
+    return [None if x is None else Tensor("", x.dtype, x.shape, x) for x in arrays]
+
+
+def along(vector: Array, axis: int, rank: int) -> Array:
+    """The vector, shaped to broadcast along one axis."""
+    return vector.reshape(with_length((1,) * rank, axis, vector.size))

@@ -201,7 +201,7 @@ class Builder:
 
     def draw(self, op: str) -> Draft:
         """Valid inputs and attributes for the operator, which must exist at this opset."""
-        self.schema = self._schema(op)
+        self.schema = self.schema_for(op)
         return DECLARED[op].draw(self)
 
     def emit(self, op: str, draft: Draft) -> list[Tensor]:
@@ -209,7 +209,7 @@ class Builder:
         inputs, attrs, count = draft
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
-        call = Call(DECLARED[op], self._schema(op), self.opset, attrs, count)
+        call = Call(DECLARED[op], self.schema_for(op), self.opset, attrs, count)
         types = output_types(call, inputs)
         sinks = self.sinks
         input_names = tuple([tensor.name if tensor else "" for tensor in inputs])
@@ -236,7 +236,7 @@ class Builder:
         graph = Graph(self.opset, inputs, self.constants, tuple(self.nodes), outputs)
         return Case(graph, self.feeds)
 
-    def _schema(self, op: str) -> Schema:
+    def schema_for(self, op: str) -> Schema:
         schema = schema_of(op, self.opset)
         if schema is None:
             raise ValueError(f"opset {self.opset} has no {op}")

@@ -31,11 +31,11 @@ def operator_set(text: str) -> tuple[str, ...]:
     if text == "gendice":
         return GENDICE
     names = tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
-    _check_operators(names)
+    check_operators(names)
     return names
 
 
-def _check_operators(names: Sequence[str]) -> None:
+def check_operators(names: Sequence[str]) -> None:
     if not names:
         raise ValueError("no operators given: use all, gendice or a list such as Add,Relu")
     for name in names:
@@ -59,18 +59,21 @@ class GeneratorSettings:
     max_inputs: int = 5  # of a variadic operator
     opsets: Sequence[int] = DEFAULT_OPSETS  # each model draws one
     dtypes: Sequence[str] = ("float32",)  # of leaves
+    # How often `guided` gives an axis a length around a vector width, beyond `max_length`.
+    long_rate: float = 0.0
 
     def __post_init__(self) -> None:
         for name in ("operators", "opsets", "dtypes"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
-        _check_operators(self.operators)
+        check_operators(self.operators)
         for name in ("min_nodes", "max_rank", "max_length", "max_inputs"):
             if getattr(self, name) < 1:
                 raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}")
         if self.min_nodes > self.max_nodes:
             raise ValueError(f"min_nodes ({self.min_nodes}) is above max_nodes ({self.max_nodes})")
-        if not 0 <= self.pick_rate <= 1:
-            raise ValueError(f"pick_rate must be between 0 and 1, not {self.pick_rate}")
+        for name in ("pick_rate", "long_rate"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise ValueError(f"{name} must be between 0 and 1, not {getattr(self, name)}")
         if self.max_rank > _RANK_LIMIT:
             raise ValueError(f"max_rank must be at most {_RANK_LIMIT}, not {self.max_rank}")
         for opset in self.opsets:

@@ -1,1 +1,14 @@
-"""Ways to build a model. Each module has `generate(settings, seed, index) -> Case`."""
+"""Ways to build models.
+
+strategy = STRATEGIES[name]
+settings = strategy.default_settings(operators, max_nodes=10)
+case = strategy(settings, seed).generate(index)
+"""
+
+from collections.abc import Mapping
+
+from diffbench.graphs.strategies.dice import Dice
+from diffbench.graphs.strategies.guided import Guided
+from diffbench.graphs.strategies.strategy import Strategy
+
+STRATEGIES: Mapping[str, type[Strategy]] = {"guided": Guided, "dice": Dice}

@@ -5,6 +5,7 @@ from random import Random
 from diffbench.graphs.builder import Builder
 from diffbench.graphs.ir import Case
 from diffbench.graphs.settings import GeneratorSettings
+from diffbench.graphs.strategies.strategy import Strategy
 
 
 def generate(settings: GeneratorSettings, seed: int, index: int) -> Case:
@@ -15,3 +16,8 @@ def generate(settings: GeneratorSettings, seed: int, index: int) -> Case:
     for _ in range(builder.integer(settings.min_nodes, settings.max_nodes)):
         builder.add(builder.choice(operators))
     return builder.finish()
+
+
+class Dice(Strategy):
+    def generate(self, index: int) -> Case:
+        return generate(self.settings, self.seed, index)

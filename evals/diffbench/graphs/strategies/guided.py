@@ -1,0 +1,143 @@
+"""Builds models whose outputs are decided, out of what a campaign has covered least."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from diffbench.graphs.dtypes import NATIVE
+from diffbench.graphs.guidance.builder import Flaw, GuidedBuilder, Rejected, Sourcing
+from diffbench.graphs.guidance.coverage import Coverage
+from diffbench.graphs.guidance.menus import Menu, Menus
+from diffbench.graphs.guidance.style import PLAIN, STYLES
+from diffbench.graphs.ir import Case, Tensor
+from diffbench.graphs.judge.noise import Noise
+from diffbench.graphs.settings import GeneratorSettings
+from diffbench.graphs.strategies.strategy import Strategy
+
+_LONG_RATE = 0.1
+_FOCUS_SHARE = 1 / 3
+# A model ends early after this many steps in a row have added nothing.
+_PATIENCE = 12
+_CANDIDATES = 100
+_INSISTENCE = 20
+
+
+class Guided(Strategy):
+    @classmethod
+    def default_settings(cls, operators: Sequence[str], **overrides: Any) -> GeneratorSettings:
+        """Every native dtype, and some long axes unless `max_length` is given."""
+        defaults: dict[str, Any] = {
+            "dtypes": [dtype.name for dtype in NATIVE],
+            "long_rate": 0 if "max_length" in overrides else _LONG_RATE,
+        }
+        return GeneratorSettings(operators, **(defaults | overrides))
+
+    def prepare(self) -> None:
+        self._menus = Menus(self.settings, self.focus)
+        self._dtypes = [dtype for dtype in NATIVE if dtype.name in self.settings.dtypes]
+        self._coverage = Coverage()
+        self._noise = Noise()
+
+    def generate(self, index: int) -> Case:
+        rng = Random(f"{self.seed}/{index}")
+        menu, featured = self._menus.draw(rng)
+        b = GuidedBuilder(self.settings, menu.opset, rng, self._coverage, self.avoided, self._noise)
+        b.style = b.weighted(*zip(*STYLES, strict=True))
+        b.main_dtype = b.any_dtype(self._dtypes)
+        with np.errstate(all="ignore"):
+            self._grow(b, menu, featured)
+        return b.finish()
+
+    def _grow(self, b: GuidedBuilder, menu: Menu, featured: str | None) -> None:
+        settings, nodes = self.settings, b.nodes
+        size = b.integer(settings.min_nodes, settings.max_nodes)
+        focused = failures = 0
+        while len(nodes) < size and failures < _PATIENCE:
+            before = len(nodes)
+            anchor = b.recent()
+            due = (before + 1) * _FOCUS_SHARE - focused
+            if menu.focus and not focused and (before == size - 1 or b.chance(due)):
+                self._insist(b, menu.focus, anchor)
+            elif menu.focus and (not menu.operators or (not failures and b.chance(due))):
+                _add(b, self._choose(b, menu.focus, anchor), anchor)
+            elif featured and b.chance(1 / (size - before)):
+                if b.chance(self._allowed(b, featured)):
+                    _add(b, featured, anchor)
+                featured = None
+            else:
+                _add(b, self._choose(b, menu.operators, anchor), anchor)
+            if failures > _PATIENCE // 2 and len(nodes) == before < settings.min_nodes:
+                options = menu.operators or menu.focus
+                _add_fresh(b, self._choose(b, options, None), Flaw.UNDECIDED)
+            focused += sum(node.op in menu.focus for node in nodes[before:])
+            failures = 0 if len(nodes) > before else failures + 1
+        if not nodes or (menu.focus and not focused):
+            self._insist(b, menu.focus or menu.operators, None)
+
+    def _allowed(self, b: GuidedBuilder, op: str) -> float:
+        return self._coverage.allowed[op, b.schema_for(op).version]
+
+    def _choose(self, b: GuidedBuilder, options: Sequence[str], anchor: Tensor | None) -> str:
+        """Rejection sampling, whose cost does not grow with the number of operators."""
+        coverage = self._coverage
+        producer = b.producers.get(anchor.name, "") if anchor else ""
+        dtype = anchor.dtype if anchor else b.main_dtype
+        for _ in range(_CANDIDATES):
+            op = b.choice(options)
+            weight = self._allowed(b, op) * (0.5 + 0.5 * coverage.novel[op])
+            weight *= 0.4 + 0.6 / (1 + coverage.pairs.get((producer, op), 0))
+            schema = b.schema_for(op)
+            follows = schema.inputs and dtype in schema.inputs[0].dtypes
+            weight *= coverage.allowed[op, dtype] if follows else 0.25
+            if b.random() < weight:
+                break
+        return op
+
+    def _insist(self, b: GuidedBuilder, options: Sequence[str], anchor: Tensor | None) -> None:
+        """Add one of the operators, lowering the standard until a node meets it."""
+        if _add(b, self._choose(b, options, anchor), anchor):
+            return
+        for tolerated in (Flaw.DULL, Flaw.UNDECIDED, Flaw.AVOIDED):
+            for _ in range(_INSISTENCE):
+                if _add_fresh(b, self._choose(b, options, None), tolerated):
+                    return
+        raise RuntimeError(f"no draw of {', '.join(options)} is valid at opset {b.opset}")
+
+
+def _add(b: GuidedBuilder, op: str, anchor: Tensor | None) -> bool:
+    """Try the operator on the anchor, then elsewhere in the graph, then on new leaves."""
+    if b.nodes and b.chance(b.style.folded):
+        first = Sourcing(constants=1, fed_first=False)
+    else:
+        first = Sourcing(anchor, reuse=0.7)
+    flaw = _attempt(b, op, first, Flaw.STALE if b.chance(0.15) else Flaw.NONE)
+    if flaw:
+        flaw = _attempt(b, op, Sourcing(anchor, reuse=0.3), Flaw.NONE)
+    if flaw and b.reusable:
+        flaw = _attempt(b, op, Sourcing(b.choice(b.reusable), reuse=0.3), Flaw.NONE)
+    if flaw:
+        # A result that is always flat, such as IsNaN's, may be waiting for special values.
+        return _add_fresh(b, op, Flaw.DULL, specials=0.7 if flaw is Flaw.DULL else 0)
+    if b.reusable and b.chance(0.04):
+        b.expose(b.reusable[-1])
+    return True
+
+
+def _add_fresh(b: GuidedBuilder, op: str, tolerated: Flaw, specials: float = 0) -> bool:
+    """Try the operator on new, ordinary leaves of any dtype."""
+    style, dtype = b.style, b.main_dtype
+    b.style, b.main_dtype = PLAIN._replace(specials=specials), None
+    flaw = _attempt(b, op, Sourcing(), tolerated)
+    b.style, b.main_dtype = style, dtype
+    return not flaw
+
+
+def _attempt(b: GuidedBuilder, op: str, sourcing: Sourcing, tolerated: Flaw) -> Flaw | None:
+    b.source(sourcing)
+    try:
+        b.emit(op, b.draw(op), tolerated)
+    except Rejected as rejection:
+        return rejection.flaw
+    return None

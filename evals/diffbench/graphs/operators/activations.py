@@ -105,7 +105,10 @@ pointwise("Celu", draw=unary(alpha=(0.25, 3)), meaning=_celu, error=_elu_error)
 pointwise(
     "Softplus",
     meaning=lambda call, x: np.logaddexp(x, 0),
-    error=rounding.saturating,
+    # The specification writes log(exp(x) + 1), which overflows long before the result does.
+    error=lambda call, y, x: rounding.unless_overflowing(
+        call, rounding.saturating(call, y), np.exp(x.value)
+    ),
 )
 
 

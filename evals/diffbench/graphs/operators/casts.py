@@ -30,7 +30,9 @@ def _draw_target(b: Builder) -> DType:
 
 
 def _draw_minifloat_attrs(b: Builder) -> Attrs:
-    """They must change nothing in a cast to any other type."""
+    """They must change nothing in a cast to any other type. Rare, as ONNX Runtime refuses them."""
+    if b.chance(0.9):
+        return {}
     return b.optional(saturate=b.integer(0, 1), round_mode=b.choice(("up", "down", "nearest")))
 
 

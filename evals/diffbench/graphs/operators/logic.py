@@ -47,9 +47,9 @@ for _name, _function in (
     )
 
 # On Booleans, NumPy's bitwise functions are the logical ones.
-for _name, _function in (("And", np.bitwise_and), ("Or", np.bitwise_or), ("Xor", np.bitwise_xor)):
-    pointwise(_name, draw=binary, meaning=_applying(_function))
-    pointwise(f"Bitwise{_name}", draw=binary, meaning=_applying(_function))
+for _name, _gate in (("And", np.bitwise_and), ("Or", np.bitwise_or), ("Xor", np.bitwise_xor)):
+    pointwise(_name, draw=binary, meaning=_applying(_gate))
+    pointwise(f"Bitwise{_name}", draw=binary, meaning=_applying(_gate))
 pointwise("Not", meaning=_applying(np.invert))
 pointwise("BitwiseNot", meaning=_applying(np.invert))
 

@@ -48,6 +48,14 @@ def load(model: onnx.ModelProto) -> tvm.IRModule:
         return from_onnx(model)
 
 
+def fuse(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
+    """Apply the passes by which the target's own pipeline differs from the stock one."""
+    cpu = relax.backend.cpu_generic
+    passes = cpu.library_dispatch_passes(target) + cpu.legalize_passes(target)
+    with target, _swapped(relax.block_builder, "gen_call_tir_inputs", _trace_compute):
+        return tvm.transform.Sequential(passes)(mod)
+
+
 def build(mod: tvm.IRModule, target: tvm.target.Target) -> relax.VirtualMachine:
     """Compile an imported model for an LLVM CPU target and load it."""
     if target.kind.name != "llvm":

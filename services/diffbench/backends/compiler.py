@@ -1,0 +1,103 @@
+"""What a backend declares. One instance describes it in the service, another works in a zygote."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+if TYPE_CHECKING:
+    from diffbench.backends.job import Job
+    from diffbench.sdk.tool import Tool
+
+Settings = Mapping[str, str]
+# Takes inputs by name, in the graph's order, and returns the outputs in theirs.
+Runner = Callable[[dict[str, Any]], list[Any]]
+
+
+class Setting(NamedTuple):
+    name: str
+    description: str
+    # Empty if the value is free text.
+    choices: tuple[str, ...] = ()
+    default: str = ""
+
+
+DISABLE = Setting("disable", 'Optimizer passes to switch off, joined by "+".')
+
+
+def disabled_passes(settings: Settings) -> list[str]:
+    names = settings.get(DISABLE.name)
+    return names.split("+") if names else []
+
+
+class Compiler(ABC):
+    """A subclass's module imports only the standard library until `load` is called."""
+
+    name: ClassVar[str]
+    # A random UUID that never changes.
+    id: ClassVar[str]
+    # The top-level packages that hold the compiler's code.
+    packages: ClassVar[tuple[str, ...]]
+    # The extra of diffbench that installs it, unless the base install does.
+    extra: ClassVar[str] = ""
+    # Laid over the user's environment before the interpreter starts.
+    environment: ClassVar[Settings] = {}
+    settings: ClassVar[tuple[Setting, ...]] = ()
+    passes: ClassVar[tuple[str, ...]] = ()
+    plainest: ClassVar[Settings] = {}
+    # Regular expressions that find a clean refusal in "ExceptionType: message".
+    refusals: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+
+    @classmethod
+    def open(cls, launch_options: Settings) -> Tool:
+        from diffbench.backends.processes import Zygote
+
+        # The compiler's import is the slow part, so it runs beside the rest of ours.
+        zygote = Zygote.launch(cls, launch_options)
+        from diffbench.backends.supervisor import Supervisor
+
+        return Supervisor(zygote)
+
+    @classmethod
+    def refusal_pattern(cls) -> str:
+        return "|".join(f"(?:{refusal})" for refusal in cls.refusals) or "(?!)"
+
+    def alternatives(self, settings: Settings) -> list[Settings]:
+        return []
+
+    @abstractmethod
+    def reproducer(self, settings: Settings) -> str:
+        """Python that imports the compiler and defines `run(model, feeds)`."""
+
+    # The remaining methods run in the zygote or a worker.
+
+    @abstractmethod
+    def load(self) -> str:
+        """Imports the compiler and returns its version."""
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Pays first-use costs once for all workers. Threads and GPUs do not survive a fork."""
+
+    def screening(self) -> Settings:
+        """The screening overlay, if it works with the release that was loaded."""
+        return {}
+
+    def has_cuda(self) -> bool:
+        """Runs in a process of its own."""
+        return False
+
+    @abstractmethod
+    def build(self, job: Job) -> Runner:
+        """Compiles a model. Only what fails inside `job.stage` is held against the compiler."""
+
+    def origin(self, error: BaseException) -> str:
+        """The place that failed, for a compiler whose messages know better than the traceback."""
+        return ""
+
+    def node(self, error: BaseException, job: Job) -> str:
+        """The name of the node that failed, or else of its first output."""
+        return ""

@@ -1,0 +1,145 @@
+"""One model in a worker, and the line between the compiler's work and ours."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from diffbench.backends.compiler import Settings
+from diffbench.sdk.errors import BadInput, first_line
+
+
+class Unsupported(Exception):
+    """A value cannot be handed to the compiler, or taken from it, through its Python API."""
+
+
+class StageFailed(Exception):
+    """The compiler raised `error`."""
+
+    def __init__(self, stage: str, error: Exception) -> None:
+        self.stage = stage
+        self.error = error
+
+
+class Job:
+    def __init__(
+        self,
+        content: bytes | str,
+        data_directory: str,
+        settings: Settings,
+        mark: Callable[[str], None] = lambda stage: None,
+    ) -> None:
+        """`content` is a model or its path. `mark` is told each stage, and "" between them."""
+        self.serialized = content if isinstance(content, bytes) else Path(content).read_bytes()
+        self.data_directory = data_directory
+        self.settings = settings
+        self.timings: list[tuple[str, int]] = []
+        # Those of the latest run.
+        self.feeds: dict[str, Any] | None = None
+        self._mark = mark
+        try:
+            self.model = onnx.ModelProto.FromString(self.serialized)
+        except DecodeError:
+            raise BadInput("the model is not ONNX") from None
+        graph = self.model.graph
+        if not graph.output:
+            raise BadInput("the model has no outputs")
+        self._constants = {tensor.name for tensor in graph.initializer}
+        self._constants.update(tensor.values.name for tensor in graph.sparse_initializer)
+        self.inputs = [value for value in graph.input if value.name not in self._constants]
+
+    @classmethod
+    def sample(cls, settings: Settings) -> Job:
+        """A model to warm up on: y = x + x, for two float32 values."""
+        x, y = (onnx.helper.make_tensor_value_info(name, 1, [2]) for name in "xy")
+        graph = onnx.helper.make_graph([onnx.helper.make_node("Add", "xx", "y")], "g", [x], [y])
+        opsets = [onnx.helper.make_opsetid("", 13)]
+        model = onnx.helper.make_model(graph, ir_version=7, opset_imports=opsets)
+        return cls(model.SerializeToString(), ".", settings)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Times a block as "import", "compile" or "run", and blames the compiler if it fails."""
+        self._mark(name)
+        start = time.perf_counter_ns()
+        try:
+            yield
+        except Exception as error:
+            raise StageFailed(name, error) from None
+        finally:
+            self.timings.append((name, time.perf_counter_ns() - start))
+            self._mark("")
+
+    def inline_external_data(self) -> None:
+        # Protobuf stores strings as they are, so most models need no walk.
+        if b"location" in self.serialized:
+            try:
+                onnx.load_external_data_for_model(self.model, self.data_directory)
+            except (onnx.checker.ValidationError, ValueError, OSError) as error:
+                raise BadInput(f"the model's external data: {first_line(error)}") from None
+
+    def checked_feeds(self, feeds: object) -> dict[str, Any]:
+        """Puts inputs in the graph's order. A compiler is not to blame for rejecting wrong ones."""
+        if not isinstance(feeds, dict):
+            raise BadInput("run takes a struct of inputs by name")
+        if overridden := self._constants.intersection(feeds):
+            raise Unsupported(f"the initializer {min(overridden)!r} cannot be overridden")
+        names = [value.name for value in self.inputs]
+        if feeds.keys() != set(names):
+            raise BadInput(f"the model's inputs are {names}, not {list(feeds)}")
+        for value in self.inputs:
+            if value.type.HasField("tensor_type"):
+                _check_tensor(value.name, value.type.tensor_type, feeds[value.name])
+        self.feeds = {name: feeds[name] for name in names}
+        return self.feeds
+
+    def node_in_message(
+        self, error: BaseException, pattern: re.Pattern[str], retry: Callable[[bytes], object]
+    ) -> str:
+        """Finds the node that a group of `pattern` names, or would name if nodes had names.
+
+        Names can change what an optimizer does, so only a second try, whose verdict is not used,
+        gets a model that has them.
+        """
+        model = self.model
+        if not all(node.name for node in model.graph.node):
+            model = onnx.ModelProto.FromString(self.serialized)
+            for node in model.graph.node:
+                node.name = node_label(node)
+            try:
+                retry(model.SerializeToString())
+            except Exception as again:
+                error = again
+        names = {node.name for node in model.graph.node}
+        named = (name for match in pattern.finditer(str(error)) for name in match.groups())
+        return next((name for name in named if name and name in names), "")
+
+
+def _check_tensor(name: str, declared: onnx.TypeProto.Tensor, given: object) -> None:
+    if not isinstance(given, np.ndarray):
+        raise BadInput(f"input {name!r} is not a tensor")
+    try:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
+    except KeyError:
+        raise Unsupported(f"onnx {onnx.__version__} does not know the type of {name!r}") from None
+    if given.dtype != dtype:
+        raise BadInput(f"input {name!r} is {dtype}, not {given.dtype}")
+    # Some exporters write -1 for an unknown length.
+    lengths = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in declared.shape.dim]
+    fits = len(lengths) == given.ndim and all(
+        length < 0 or length == actual for length, actual in zip(lengths, given.shape, strict=True)
+    )
+    if declared.HasField("shape") and not fits:
+        raise BadInput(f"input {name!r} has shape {lengths}, not {list(given.shape)}")
+
+
+def node_label(node: onnx.NodeProto) -> str:
+    return node.name or next(filter(None, node.output), "")

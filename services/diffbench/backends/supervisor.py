@@ -1,0 +1,165 @@
+"""Serves a `Compiler` as a `Tool`, so that whatever it does to its process is only a verdict."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from diffbench.backends.compiler import disabled_passes
+from diffbench.backends.pool import Pool, Worker, WorkerCrashed, WorkerLost
+from diffbench.backends.processes import THREADS, Zygote
+from diffbench.sdk.errors import BadInput, BenchFailure
+from diffbench.sdk.tool import Call, Module, Program, Tool, ToolFailure
+from diffbench.sdk.verdicts import Verdict
+from diffbench.v1 import tool_pb2 as pb
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class Supervisor(Tool):
+    def __init__(self, zygote: Zygote) -> None:
+        greeting = zygote.greeting()
+        self._compiler = compiler = zygote.compiler
+        self.name, self.id, self.device = compiler.name, compiler.id, compiler.device
+        self.version = greeting["version"]
+        self._screening: dict[str, str] = greeting["screening"]
+        self._pool = Pool(zygote)
+        # Leaves room for the other tools, and the judge, to work on the same model.
+        self._memory_limit = _machine_memory() // 2
+
+    def describe(self, settings: Mapping[str, str]) -> pb.DescribeResponse:
+        compiler = self._compiler
+        settings = {setting.name: setting.default for setting in compiler.settings} | {**settings}
+        self._check(settings)
+        description = super().describe(settings)
+        description.MergeFrom(
+            pb.DescribeResponse(
+                capabilities=[pb.CAPABILITY_ONNX],
+                settings=[
+                    pb.Setting(name=name, description=text, choices=choices, default_value=default)
+                    for name, text, choices, default in compiler.settings
+                ],
+                threads=THREADS,
+                passes=compiler.passes,
+                screening=self._screening,
+                alternatives=[pb.Overlay(settings=s) for s in compiler.alternatives(settings)],
+                plainest=compiler.plainest,
+                reproducer=pb.Reproducer(
+                    source=compiler.reproducer(settings), refusal_pattern=compiler.refusal_pattern()
+                ),
+            )
+        )
+        return description
+
+    def define(self, module: Module, call: Call) -> Program:
+        if module.onnx is None:
+            raise ToolFailure(Verdict.UNSUPPORTED, f"{self.name} takes only ONNX models")
+        self._check(module.settings)
+        content = module.onnx.content
+        definition = (
+            content if isinstance(content, bytes) else str(content.absolute()),
+            str(module.onnx.data_directory.absolute()),
+            dict(module.settings),
+        )
+        limit = module.memory_limit_bytes if module.memory_limit_bytes > 0 else self._memory_limit
+        model = _CompiledModel(self._pool, definition, module.isolated, limit)
+        model.compile(call)
+        return model
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _check(self, settings: Mapping[str, str]) -> None:
+        # Compilers ignore a name that they do not know, which would pass for "not this pass".
+        for name in disabled_passes(settings):
+            if name not in self._compiler.passes:
+                raise BadInput(f"{self.name} has no pass {name!r} to disable")
+
+
+class _CompiledModel(Program):
+    """Holds a worker until it is closed. If the worker dies, the next call compiles again."""
+
+    def __init__(self, pool: Pool, definition: object, isolated: bool, memory_limit: int) -> None:
+        self._pool = pool
+        self._definition = definition
+        self._isolated = isolated
+        self._memory_limit = memory_limit
+        self._worker: Worker | None = None
+        self._is_closed = False
+        self._lock = threading.Lock()
+
+    def compile(self, call: Call) -> None:
+        self._attempt(call, lambda worker: None)
+
+    def evaluate(self, function: str, argument: Any, call: Call) -> object:
+        if function != "run":
+            raise ToolFailure(Verdict.UNSUPPORTED, f"there is no function {function!r}")
+        waiting_since = time.monotonic()
+        with self._lock:
+            call.started += time.monotonic() - waiting_since
+            if self._is_closed:
+                raise BadInput("that module has been released")
+            return self._attempt(
+                call, lambda worker: worker.ask("run", argument, call, self._memory_limit)
+            )
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._release()
+
+    def _attempt(self, call: Call, task: Callable[[Worker], object]) -> object:
+        """Tries once more in a fresh worker where a death may not be this model's doing."""
+        try:
+            worker = self._worker_for(call, self._isolated)
+            was_fresh = worker.is_fresh
+            return task(self._defined(worker, call))
+        except WorkerCrashed:
+            # An earlier model may have corrupted the heap. With less than half of the time left,
+            # though, a second try would only turn the crash into a timeout.
+            is_late = time.monotonic() > call.started + call.timeout_seconds / 2
+            if is_late or was_fresh:
+                raise
+        except WorkerLost:
+            pass
+        try:
+            return task(self._defined(self._worker_for(call, fresh=True), call))
+        except WorkerLost as error:
+            raise BenchFailure(f"a worker failed outside the compiler: {error}") from None
+
+    def _worker_for(self, call: Call, fresh: bool) -> Worker:
+        if self._worker is not None and self._worker.is_alive:
+            return self._worker
+        waiting_since = time.monotonic()
+        worker = self._pool.acquire(fresh)
+        # Restarting a zygote takes seconds, which are not the compiler's.
+        call.started += time.monotonic() - waiting_since
+        return worker
+
+    def _defined(self, worker: Worker, call: Call) -> Worker:
+        if worker is not self._worker:
+            self._worker = worker
+            call.timings.clear()
+            try:
+                worker.ask("define", self._definition, call, self._memory_limit)
+            except Exception:
+                self._release()
+                raise
+        return worker
+
+    def _release(self) -> None:
+        if self._worker is not None:
+            self._pool.release(self._worker, reuse=not self._isolated)
+            self._worker = None
+
+
+def _machine_memory() -> int:
+    limits = [psutil.virtual_memory().total]
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)

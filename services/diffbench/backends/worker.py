@@ -1,0 +1,115 @@
+"""A process that compiles and runs one model at a time, until the service kills it."""
+
+from __future__ import annotations
+
+import faulthandler
+import mmap
+import os
+import re
+import signal
+import socket
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diffbench.backends import channel, origins
+from diffbench.backends.compiler import Compiler, Runner
+from diffbench.backends.job import Job, StageFailed, Unsupported
+from diffbench.sdk.errors import BadInput
+
+# Compilers quote whole modules and constants in their messages.
+_MAX_MESSAGE_CHARACTERS = 4000
+_MAX_DETAIL_CHARACTERS = 16000
+
+
+def serve(compiler: Compiler, connection: int, log: int, stage_file: int) -> None:
+    """Answers ("define", Job's arguments) and ("run", feeds) with (kind, content, timings)."""
+    os.dup2(log, 2)
+    faulthandler.enable(2, all_threads=False)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    faulthandler.register(signal.SIGTERM, 2, all_threads=False, chain=True)
+    # If the machine runs out of memory before our limit is seen, the kernel should pick us.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    # A program that the compiler starts must not hide our death by holding the socket open.
+    os.set_inheritable(connection, False)
+    service = socket.socket(fileno=connection)
+    service.setblocking(True)
+    worker = _Worker(compiler, mmap.mmap(stage_file, 0))
+    while True:
+        channel.send(service, worker.answer(service))
+
+
+class _Worker:
+    def __init__(self, compiler: Compiler, stage: mmap.mmap) -> None:
+        self._compiler = compiler
+        self._stage = stage
+        self._job: Job | None = None
+        self._runner: Runner | None = None
+
+    def answer(self, service: socket.socket) -> tuple[str, Any, list[tuple[str, int]]]:
+        content: Any
+        try:
+            request, argument = channel.receive(service)
+            handle = self._define if request == "define" else self._run
+            kind, content = "done", handle(argument)
+        except StageFailed as failed:
+            kind, content = self._failure(failed)
+        except (Unsupported, channel.UnknownDtype) as error:
+            kind, content = "unsupported", {"message": str(error), "stage": "run"}
+        except BadInput as error:
+            kind, content = "bad-input", str(error)
+        if self._job is None:
+            return kind, content, []
+        timings, self._job.timings = self._job.timings, []
+        return kind, content, timings
+
+    def _mark(self, stage: str) -> None:
+        """Shared memory outlives a crash, and costs the service nothing until then."""
+        self._stage[:] = stage.encode().ljust(len(self._stage), b"\0")
+
+    def _define(self, arguments: tuple[bytes | str, str, dict[str, str]]) -> None:
+        self._job = self._runner = None
+        os.ftruncate(2, 0)
+        self._job = Job(*arguments, self._mark)
+        # A compiler that is given a model as bytes looks for external data here.
+        os.chdir(self._job.data_directory)
+        self._runner = self._compiler.build(self._job)
+
+    def _run(self, feeds: object) -> Any:
+        assert self._job is not None and self._runner is not None
+        return _portable(self._runner(self._job.checked_feeds(feeds)))
+
+    def _failure(self, failed: StageFailed) -> tuple[str, dict[str, str]]:
+        assert self._job is not None
+        compiler, error = self._compiler, failed.error
+        message = f"{type(error).__name__}: {error}".strip()
+        is_refusal = re.search(compiler.refusal_pattern(), message)
+        fields = {
+            "stage": failed.stage,
+            "message": message[:_MAX_MESSAGE_CHARACTERS],
+            "detail": "".join(traceback.format_exception(error))[-_MAX_DETAIL_CHARACTERS:],
+            "origin": compiler.origin(error) or origins.of_exception(error, compiler.packages),
+            "node": compiler.node(error, self._job),
+        }
+        # Protobuf takes only valid UTF-8.
+        fields = {key: text.encode(errors="replace").decode() for key, text in fields.items()}
+        return "unsupported" if is_refusal else "error", fields
+
+
+def _portable(output: Any) -> Any:
+    if output is None:
+        return None
+    if isinstance(output, list | tuple):
+        return [_portable(item) for item in output]
+    if not isinstance(output, np.ndarray | np.generic | int | float):
+        raise Unsupported(f"an output of type {type(output).__name__} cannot be returned")
+    array = np.asarray(output)
+    if array.dtype.kind in "OS" and not all(isinstance(item, str) for item in array.flat):
+        raise Unsupported("an output that holds neither numbers nor text cannot be returned")
+    if array.dtype.names:
+        raise Unsupported(f"an output of type {array.dtype} cannot be returned")
+    return array

@@ -115,7 +115,7 @@ class EvalServiceEvaluateRequest(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     REPLY_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
-    FINDING_FIELD_NUMBER: _builtins.int
+    NOTICE_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def start(self) -> Global___Start:
@@ -128,8 +128,8 @@ class EvalServiceEvaluateRequest(_message.Message):
         """Part of a blob that the eval fetched."""
 
     @_builtins.property
-    def finding(self) -> _result_pb2.Finding:
-        """Found by another job of the run."""
+    def notice(self) -> _value_pb2.Struct:
+        """Shared by another job of the run."""
 
     @_builtins.property
     def stop(self) -> Global___Stop: ...
@@ -139,14 +139,14 @@ class EvalServiceEvaluateRequest(_message.Message):
         start: Global___Start | None = ...,
         reply: Global___Reply | None = ...,
         chunk: _blob_pb2.BlobChunk | None = ...,
-        finding: _result_pb2.Finding | None = ...,
+        notice: _value_pb2.Struct | None = ...,
         stop: Global___Stop | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "finding", b"finding", "kind", b"kind", "reply", b"reply", "start", b"start", "stop", b"stop"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "kind", b"kind", "notice", b"notice", "reply", b"reply", "start", b"start", "stop", b"stop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "finding", b"finding", "kind", b"kind", "reply", b"reply", "start", b"start", "stop", b"stop"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "kind", b"kind", "notice", b"notice", "reply", b"reply", "start", b"start", "stop", b"stop"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["start", "reply", "chunk", "finding", "stop"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["start", "reply", "chunk", "notice", "stop"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -254,6 +254,7 @@ class EvalServiceEvaluateResponse(_message.Message):
     REPORT_FIELD_NUMBER: _builtins.int
     FETCH_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
+    NOTICE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def round(self) -> Global___Round: ...
     @_builtins.property
@@ -272,6 +273,10 @@ class EvalServiceEvaluateResponse(_message.Message):
     def fetch(self) -> Global___FetchBlob: ...
     @_builtins.property
     def end(self) -> Global___End: ...
+    @_builtins.property
+    def notice(self) -> _value_pb2.Struct:
+        """Something learned, in the eval's own terms, passed on to the run's other jobs."""
+
     def __init__(
         self,
         *,
@@ -282,12 +287,13 @@ class EvalServiceEvaluateResponse(_message.Message):
         report: _value_pb2.Struct | None = ...,
         fetch: Global___FetchBlob | None = ...,
         end: Global___End | None = ...,
+        notice: _value_pb2.Struct | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "end", b"end", "fetch", b"fetch", "finding", b"finding", "kind", b"kind", "progress", b"progress", "report", b"report", "round", b"round"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "end", b"end", "fetch", b"fetch", "finding", b"finding", "kind", b"kind", "notice", b"notice", "progress", b"progress", "report", b"report", "round", b"round"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "end", b"end", "fetch", b"fetch", "finding", b"finding", "kind", b"kind", "progress", b"progress", "report", b"report", "round", b"round"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "end", b"end", "fetch", b"fetch", "finding", b"finding", "kind", b"kind", "notice", b"notice", "progress", b"progress", "report", b"report", "round", b"round"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["round", "analysis", "finding", "progress", "report", "fetch", "end"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["round", "analysis", "finding", "progress", "report", "fetch", "end", "notice"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -295,8 +301,8 @@ Global___EvalServiceEvaluateResponse: _TypeAlias = EvalServiceEvaluateResponse  
 
 @_typing.final
 class Round(_message.Message):
-    """One call to one tool. Its settings are laid over the participant's, and a timeout of 0 becomes
-    the run's.
+    """One call to one tool. Its settings are laid over the participant's, and a timeout of 0, or one
+    longer than the run's, becomes the run's.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

@@ -16,6 +16,7 @@ from diffbench.v1.blob_pb2 import BlobChunk
 from diffbench.v1.eval_pb2 import EvalServiceEvaluateRequest as Incoming
 from diffbench.v1.eval_pb2 import EvalServiceEvaluateResponse as Outgoing
 from diffbench.v1.result_pb2 import Analysis, BenchmarkCase, Finding, Participant
+from diffbench.v1.value_pb2 import Struct
 
 
 class RunEnded(Exception):
@@ -47,7 +48,7 @@ class Session:
         self._round_ids = itertools.count(1)
         self._pending: dict[int, Future[eval_pb2.Reply]] = {}
         self._chunks: queue.SimpleQueue[BlobChunk | None] = queue.SimpleQueue()
-        self._shared_findings: queue.SimpleQueue[Finding] = queue.SimpleQueue()
+        self._notices: queue.SimpleQueue[Struct] = queue.SimpleQueue()
         self._ended = False
         self._lock = threading.Lock()
 
@@ -80,10 +81,14 @@ class Session:
                 return content
         raise RunEnded
 
-    def findings_of_other_jobs(self) -> Iterator[Finding]:
-        """Those that have arrived since the last call."""
-        while not self._shared_findings.empty():
-            yield self._shared_findings.get()
+    def share(self, notice: Mapping[str, object]) -> None:
+        """Tells the run's other jobs something that this one has learned."""
+        self._send(Outgoing(notice=values.encode_struct(notice)))
+
+    def notices(self) -> Iterator[dict[str, Any]]:
+        """What other jobs have shared since the last call."""
+        while not self._notices.empty():
+            yield values.decode_struct(self._notices.get())
 
     def begin_round(self, message: Outgoing) -> Future[eval_pb2.Reply]:
         reply: Future[eval_pb2.Reply] = Future()
@@ -101,8 +106,8 @@ class Session:
                 self._pending.pop(message.reply.round_id).set_result(message.reply)
             case "chunk":
                 self._chunks.put(message.chunk)
-            case "finding":
-                self._shared_findings.put(message.finding)
+            case "notice":
+                self._notices.put(message.notice)
             case "stop":
                 self.stopping.set()
 
@@ -115,27 +120,8 @@ class Session:
             reply.set_exception(RunEnded())
 
 
-class PendingAnswer:
-    def __init__(self, reply: Future[eval_pb2.Reply]) -> None:
-        self._reply = reply
-
-    def wait(self) -> Answer:
-        reply = self._reply.result()
-        response = reply.define if reply.HasField("define") else reply.evaluate
-        failure = response.failure if response.HasField("failure") else None
-        try:
-            output = values.decode(reply.evaluate.output)
-        except BadInput as error:
-            output = None
-            failure = tool_pb2.Failure(verdict=Verdict.ERROR.wire, stage="run", message=str(error))
-        timings = {timing.name: list(timing.nanoseconds) for timing in response.timings}
-        return Answer(
-            reply.round_id, reply.nanoseconds, timings, failure, reply.define.handle, output
-        )
-
-
 class RemoteTool:
-    """Each call is one round through the intermediary."""
+    """Each call is one round through the intermediary. Several threads may call at once."""
 
     def __init__(self, participant: Participant, session: Session) -> None:
         self.label = participant.label
@@ -152,26 +138,28 @@ class RemoteTool:
     def define(self, module: tool_pb2.Module, *, description: str = "") -> Answer:
         message = self._round(description or module.name)
         message.round.define.module.CopyFrom(module)
-        return PendingAnswer(self._session.begin_round(message)).wait()
+        return _answer(self._session.begin_round(message).result())
 
     def evaluate(
-        self, target: str | tool_pb2.Module, function: str, argument: object, description: str = ""
+        self,
+        target: str | tool_pb2.Module,
+        function: str,
+        argument: object,
+        *,
+        description: str = "",
+        timeout_seconds: float = 0,
     ) -> Answer:
         """`target` is a handle, or a module to define, evaluate and release in one round."""
-        return self.begin_evaluate(target, function, argument, description).wait()
-
-    def begin_evaluate(
-        self, target: str | tool_pb2.Module, function: str, argument: object, description: str = ""
-    ) -> PendingAnswer:
         message = self._round(description)
         request = message.round.evaluate
+        request.timeout_seconds = timeout_seconds
         if isinstance(target, str):
             request.handle = target
         else:
             request.module.CopyFrom(target)
         request.function = function
         values.encode_into(request.input, argument)
-        return PendingAnswer(self._session.begin_round(message))
+        return _answer(self._session.begin_round(message).result())
 
     def release(self, handle: str) -> None:
         message = self._round("")
@@ -180,3 +168,15 @@ class RemoteTool:
 
     def _round(self, description: str) -> Outgoing:
         return Outgoing(round=eval_pb2.Round(tool=self.label, description=description))
+
+
+def _answer(reply: eval_pb2.Reply) -> Answer:
+    response = reply.define if reply.HasField("define") else reply.evaluate
+    failure = response.failure if response.HasField("failure") else None
+    try:
+        output = values.decode(reply.evaluate.output)
+    except BadInput as error:
+        output = None
+        failure = tool_pb2.Failure(verdict=Verdict.ERROR.wire, stage="run", message=str(error))
+    timings = {timing.name: list(timing.nanoseconds) for timing in response.timings}
+    return Answer(reply.round_id, reply.nanoseconds, timings, failure, reply.define.handle, output)

@@ -1,0 +1,1 @@
+"""The jobs that a bench can run."""

@@ -1,0 +1,1 @@
+"""The store of runs, results and findings."""

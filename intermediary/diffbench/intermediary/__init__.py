@@ -1,0 +1,1 @@
+"""Relays and times rounds, and starts the services of a local bench."""

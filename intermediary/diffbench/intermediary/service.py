@@ -1,0 +1,148 @@
+"""The intermediary's gRPC service."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing, contextmanager
+from typing import Any, TypeVar
+
+from diffbench.sdk import wire  # isort: skip  (quietens gRPC, so it comes first)
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from diffbench.history.store import Store, UnknownRun
+from diffbench.intermediary.registry import NotRegistered, Registry
+from diffbench.intermediary.run import Bench, Run
+from diffbench.intermediary.tool_link import UnfitTool
+from diffbench.sdk.blobs import BlobStore
+from diffbench.sdk.errors import BadInput, BenchFailure
+from diffbench.v1 import intermediary_pb2 as pb
+from diffbench.v1 import intermediary_pb2_grpc as rpc
+
+T = TypeVar("T")
+Context = grpc.aio.ServicerContext[Any, Any]
+
+_SERVICE = "diffbench.v1.IntermediaryService"
+_DEFAULT_RUNS = 100
+
+
+class IntermediaryServicer(rpc.IntermediaryServiceServicer):
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._live: dict[str, tuple[Run, asyncio.Task[None]]] = {}
+
+    async def Run(self, request: pb.RunRequest, context: Context) -> AsyncIterator[pb.RunResponse]:
+        run = Run(self._bench, request)
+        task = asyncio.create_task(run.execute())
+        self._live[run.id] = run, task
+        # An empty event marks the end, however it comes.
+        task.add_done_callback(lambda _: run.journal.events.put_nowait(pb.Event()))
+        task.add_done_callback(lambda _: self._live.pop(run.id))
+        context.add_done_callback(lambda _: task.cancel())  # type: ignore[arg-type]
+        while (event := await run.journal.events.get()).WhichOneof("kind"):
+            yield pb.RunResponse(event=event)
+        async with _statuses(context):
+            await task
+
+    async def StopRun(self, request: pb.StopRunRequest, context: Context) -> pb.StopRunResponse:
+        if request.run_id in self._live:
+            self._live[request.run_id][0].stop()
+        return pb.StopRunResponse()
+
+    async def PutBlob(
+        self, request: pb.IntermediaryServicePutBlobRequest, context: Context
+    ) -> pb.IntermediaryServicePutBlobResponse:
+        async with _statuses(context):
+            received = await asyncio.to_thread(self._bench.blobs.put, request.chunk)
+        return pb.IntermediaryServicePutBlobResponse(received=received)
+
+    async def ListServices(
+        self, request: pb.ListServicesRequest, context: Context
+    ) -> pb.ListServicesResponse:
+        registry = self._bench.registry
+        return pb.ListServicesResponse(evals=sorted(registry.evals), tools=sorted(registry.tools))
+
+    async def ListRuns(self, request: pb.ListRunsRequest, context: Context) -> pb.ListRunsResponse:
+        limit = request.limit if request.limit > 0 else _DEFAULT_RUNS
+        return pb.ListRunsResponse(runs=await self._ask(context, self._bench.store.runs, limit))
+
+    async def ReadLog(
+        self, request: pb.ReadLogRequest, context: Context
+    ) -> AsyncIterator[pb.ReadLogResponse]:
+        for event in await self._ask(context, self._bench.store.events, request.run_id):
+            yield pb.ReadLogResponse(event=event)
+
+    async def ListResults(
+        self, request: pb.ListResultsRequest, context: Context
+    ) -> AsyncIterator[pb.ListResultsResponse]:
+        for result in await self._ask(context, self._bench.store.results, request.run_id):
+            yield result
+
+    async def ListFindings(
+        self, request: pb.ListFindingsRequest, context: Context
+    ) -> AsyncIterator[pb.ListFindingsResponse]:
+        query = self._bench.store.findings
+        for finding in await self._ask(context, query, request.run_id, request.with_artifacts):
+            yield pb.ListFindingsResponse(finding=finding)
+
+    async def settle(self) -> None:
+        """Waits for cancelled runs to store their outcome."""
+        await asyncio.gather(*(task for _, task in self._live.values()), return_exceptions=True)
+
+    async def _ask(self, context: Context, query: Callable[..., T], *arguments: object) -> T:
+        async with _statuses(context):
+            return await asyncio.wrap_future(self._bench.store_thread.submit(query, *arguments))
+
+
+@asynccontextmanager
+async def _statuses(context: Context) -> AsyncIterator[None]:
+    try:
+        yield
+    except (NotRegistered, UnknownRun) as error:
+        await context.abort(grpc.StatusCode.NOT_FOUND, wire.status_text(error))
+    except UnfitTool as error:
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, wire.status_text(error))
+    except BadInput as error:
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, wire.status_text(error))
+    except BenchFailure as error:
+        await context.abort(grpc.StatusCode.INTERNAL, wire.status_text(error))
+
+
+@contextmanager
+def serve_intermediary(registry: Registry, database: str, address: str) -> Iterator[str]:
+    """Serves for as long as the block runs, and yields the bound address."""
+    bound: Future[str] = Future()
+    done: Future[None] = Future()
+    with closing(Store(database)) as store, ThreadPoolExecutor(1) as writer, BlobStore() as blobs:
+        bench = Bench(registry, store, writer, blobs)
+        thread = threading.Thread(target=asyncio.run, args=[_serve(bench, address, bound, done)])
+        thread.start()
+        try:
+            yield bound.result()
+        finally:
+            done.set_result(None)
+            thread.join()
+
+
+async def _serve(bench: Bench, address: str, bound: Future[str], done: Future[None]) -> None:
+    try:
+        server = grpc.aio.server(options=wire.OPTIONS)
+        servicer = IntermediaryServicer(bench)
+        rpc.add_IntermediaryServiceServicer_to_server(servicer, server)
+        checks = health.aio.HealthServicer()
+        await checks.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+        names = (_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME)
+        reflection.enable_server_reflection(names, server)
+        listening = wire.listen(server, address)
+        await server.start()
+    except Exception as error:
+        bound.set_exception(error)
+        return
+    bound.set_result(listening)
+    await asyncio.wrap_future(done)
+    await server.stop(grace=None)
+    await servicer.settle()

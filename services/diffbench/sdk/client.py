@@ -1,0 +1,150 @@
+"""Drives a bench from Python. The command line uses nothing else."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Self
+
+from diffbench.sdk import wire  # isort: skip  (quietens gRPC, so it comes first)
+
+import grpc
+
+from diffbench.sdk import blobs
+from diffbench.sdk.errors import BadInput, BenchFailure
+from diffbench.sdk.values import encode_struct
+from diffbench.v1 import intermediary_pb2 as pb
+from diffbench.v1.intermediary_pb2_grpc import IntermediaryServiceStub
+from diffbench.v1.result_pb2 import Finding
+
+if TYPE_CHECKING:
+    from diffbench.sdk.model_files import ModelFiles
+
+_CONNECT_SECONDS = 10
+
+
+class Client:
+    """Its methods raise BadInput where the caller is at fault, and otherwise BenchFailure."""
+
+    def __init__(self, address: str) -> None:
+        """`address` is that of a running intermediary: `host:port` or `unix:PATH`."""
+        self.address = address.removeprefix("grpc://")
+        on_socket = self.address.startswith("unix:")
+        target = self.address if on_socket else wire.host_target(self.address)
+        self._channel = grpc.insecure_channel(target, wire.OPTIONS)
+        self._stub = IntermediaryServiceStub(self._channel)
+        try:
+            services = self._stub.ListServices(pb.ListServicesRequest(), timeout=_CONNECT_SECONDS)
+        except grpc.RpcError:
+            self.close()
+            raise BadInput(f"no diffbench intermediary answers at {address}") from None
+        self.evals = list(services.evals)
+        self.tools = list(services.tools)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Also cancels the runs in progress."""
+        self._channel.close()
+
+    def run(
+        self,
+        eval_name: str,
+        tools: Sequence[str],
+        options: Mapping[str, object] | None = None,
+        *,
+        jobs: int = 0,
+        timeout_seconds: float = 0,
+    ) -> "Run":
+        request = pb.RunRequest(
+            eval=eval_name,
+            tools=tools,
+            options=encode_struct(options or {}),
+            jobs=jobs,
+            timeout_seconds=timeout_seconds,
+        )
+        return Run(self._stub, request)
+
+    def upload(self, content: blobs.Content, digest: str = "") -> str:
+        """Sends a file unless the bench has it already, and returns its digest."""
+        digest = digest or blobs.digest_of(content)
+        chunk = blobs.probe(digest, content)
+        with _translated():
+            while True:
+                request = pb.IntermediaryServicePutBlobRequest(chunk=chunk)
+                received = self._stub.PutBlob(request).received
+                if received >= chunk.size:
+                    return digest
+                chunk = blobs.chunk_at(digest, content, received)
+
+    def upload_model(self, files: "ModelFiles") -> dict[str, object]:
+        """Returns an entry for the `models` option of the `check` and `reduce` evals."""
+        return {
+            "name": files.name,
+            "digest": self.upload(files.model),
+            "data_digests": [self.upload(path, digest) for digest, path in files.data.items()],
+            "data_sets": [
+                {part: self.upload(content) for part, content in data_set.items()}
+                for data_set in files.data_sets
+            ],
+        }
+
+    def runs(self, limit: int = 0) -> list[pb.StoredRun]:
+        with _translated():
+            return list(self._stub.ListRuns(pb.ListRunsRequest(limit=limit)).runs)
+
+    def log(self, run_id: str) -> list[pb.Event]:
+        with _translated():
+            return [item.event for item in self._stub.ReadLog(pb.ReadLogRequest(run_id=run_id))]
+
+    def results(self, run_id: str) -> list[pb.ListResultsResponse]:
+        with _translated():
+            return list(self._stub.ListResults(pb.ListResultsRequest(run_id=run_id)))
+
+    def findings(self, run_id: str = "", *, with_artifacts: bool = False) -> list[Finding]:
+        request = pb.ListFindingsRequest(run_id=run_id, with_artifacts=with_artifacts)
+        with _translated():
+            return [item.finding for item in self._stub.ListFindings(request)]
+
+
+class Run(Iterable[pb.Event]):
+    """A run in progress. Iterate over it for its events, or `wait` for the last."""
+
+    def __init__(self, stub: IntermediaryServiceStub, request: pb.RunRequest) -> None:
+        # Known from the first event on.
+        self.id = ""
+        self._finished: pb.RunFinished | None = None
+        self._stub = stub
+        self._call = stub.Run(request)
+
+    def __iter__(self) -> Iterator[pb.Event]:
+        with _translated():
+            for response in self._call:
+                event = response.event
+                if event.HasField("started"):
+                    self.id = event.started.run_id
+                elif event.HasField("finished"):
+                    self._finished = event.finished
+                yield event
+
+    def wait(self) -> pb.RunFinished:
+        for _ in self:
+            pass
+        if self._finished is None:
+            raise BenchFailure("the run ended with no outcome")
+        return self._finished
+
+    def stop(self) -> None:
+        """Asks the eval to hand in what it has. The remaining events still arrive."""
+        with _translated():
+            self._stub.StopRun(pb.StopRunRequest(run_id=self.id))
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as error:
+        raise wire.translate(error, "the intermediary") from None

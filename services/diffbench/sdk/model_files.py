@@ -1,0 +1,207 @@
+"""Reads a user's model and its data on the client, so that no service is ever told a path."""
+
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from onnx import numpy_helper
+
+from diffbench.sdk.blobs import digest_of
+from diffbench.sdk.errors import BadInput, first_line
+from diffbench.sdk.path_guard import parts_of, refuse_paths
+from diffbench.sdk.values import encode
+
+Array = NDArray[Any]
+
+MODEL_FILE = "model.onnx"
+# Protobuf's limit. A larger model keeps its weights in external data.
+_MAX_MODEL_BYTES = 2**31 - 1
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    name: str
+    # The location of each external tensor is a key of `data`.
+    model: bytes
+    data: Mapping[str, Path]
+    # Each has "inputs" and perhaps "outputs": a serialized Value that holds tensors by name.
+    data_sets: Sequence[Mapping[str, bytes]]
+
+
+def model_paths(path: Path) -> list[Path]:
+    """`path` itself, or the cases inside a folder of cases, such as a campaign's findings."""
+    if not path.is_dir() or (path / MODEL_FILE).exists():
+        return [path]
+    if cases := sorted(file.parent for file in path.glob(f"*/{MODEL_FILE}")):
+        return cases
+    raise BadInput(f"{path}: the folder has no {MODEL_FILE}, nor folders that have one")
+
+
+def read_model(path: Path, inputs: Sequence[str] = ()) -> ModelFiles:
+    """`path` is an ONNX file, or a folder in ONNX's test layout.
+
+    Each of `inputs` is `FILE` or `NAME=FILE`. They take the place of a folder's own data sets.
+    """
+    file = path / MODEL_FILE if path.is_dir() else path
+    try:
+        content = _read_bounded(file)
+        model = _parse(file, content)
+        data = _adopt_external_data(model, file) if b"location" in content else {}
+        if inputs:
+            data_sets = [{"inputs": _given_inputs(model, inputs)}]
+        else:
+            folders = file.parent.glob("test_data_set_*") if file.name == MODEL_FILE else ()
+            data_sets = [_data_set(model, folder) for folder in sorted(folders, key=_number)]
+    except OSError as error:
+        raise BadInput(f"{error.filename or file}: {error.strerror or error}") from None
+    content = model.SerializeToString() if data else content
+    refuse_paths(content, data)
+    encoded = [
+        {part: encode(tensors).SerializeToString(deterministic=True) for part, tensors in s.items()}
+        for s in data_sets
+    ]
+    # A file's name need not be valid Unicode, and the protocol's strings must.
+    return ModelFiles(str(path).encode(errors="replace").decode(), content, data, encoded)
+
+
+def _read_bounded(file: Path) -> bytes:
+    if file.stat().st_size > _MAX_MODEL_BYTES:
+        raise BadInput(f"{file}: an ONNX file holds at most 2 GiB; save it with external data")
+    with file.open("rb") as stream:
+        return stream.read(_MAX_MODEL_BYTES)
+
+
+def _parse(file: Path, content: bytes) -> onnx.ModelProto:
+    if not content:
+        raise BadInput(f"{file}: the file is empty")
+    if content.startswith(_LFS_POINTER):
+        raise BadInput(f"{file}: this is a Git LFS pointer, not the model; run git lfs pull")
+    try:
+        model = onnx.ModelProto.FromString(content)
+    except DecodeError:
+        model = onnx.ModelProto()
+    # A model's first field is its IR version, and its opsets follow its graph.
+    if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
+        began_well = content[0] == 0x08 and model.ir_version < onnx.IR_VERSION + 16
+        cause = "the ONNX model is truncated or damaged" if began_well else "not an ONNX model"
+        raise BadInput(f"{file}: {cause}")
+    return model
+
+
+def _adopt_external_data(model: onnx.ModelProto, file: Path) -> dict[str, Path]:
+    """Replaces each location with its file's digest."""
+    digests: dict[str, tuple[str, Path]] = {}
+    for tensor in parts_of(model):
+        if not isinstance(tensor, onnx.TensorProto) or tensor.data_location != tensor.EXTERNAL:
+            continue
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        if location not in digests:
+            path = _data_file(file, location)
+            digests[location] = digest_of(path), path
+        del tensor.external_data[:]
+        tensor.external_data.add(key="location", value=digests[location][0])
+        for key in ("offset", "length"):
+            if key in entries:
+                tensor.external_data.add(key=key, value=entries[key])
+    return dict(digests.values())
+
+
+def _data_file(model_file: Path, location: str) -> Path:
+    """A model from a stranger must not make the client upload the user's other files."""
+    path = (model_file.parent / location.replace("\\", "/").replace("\0", "")).resolve()
+    # In a download cache, the model and its data are both links into one other folder.
+    homes = (model_file.parent.resolve(), model_file.resolve().parent)
+    if not any(path.is_relative_to(home) for home in homes):
+        raise BadInput(f"{model_file}: its external data {location!r} is outside its folder")
+    if not path.is_file():
+        raise BadInput(f"{model_file}: its external data file {location!r} is missing")
+    return path
+
+
+def _input_names(model: onnx.ModelProto) -> list[str]:
+    constants = {tensor.name for tensor in model.graph.initializer}
+    return [info.name for info in model.graph.input if info.name not in constants]
+
+
+def _number(path: Path) -> int:
+    return int(re.sub(r"\D", "", path.stem) or 0)
+
+
+def _data_set(model: onnx.ModelProto, folder: Path) -> dict[str, dict[str, Array]]:
+    graph = model.graph
+    data_set = {}
+    for part, ports, positional in (
+        ("input", graph.input, _input_names(model)),
+        ("output", graph.output, [info.name for info in graph.output]),
+    ):
+        kinds = {info.name: info.type.WhichOneof("value") for info in ports}
+        tensors = {}
+        for file in folder.glob(f"{part}_*.pb"):
+            by_position = positional[_number(file)] if _number(file) < len(positional) else ""
+            if kinds.get(by_position) not in (None, "tensor_type"):
+                raise BadInput(f"{file}: {by_position!r} is not a tensor, and only those are read")
+            name, array = _read_tensor(file)
+            if name not in kinds and not by_position:
+                raise BadInput(f"{file}: the model has only {len(positional)} {part}s")
+            tensors[name if name in kinds else by_position] = array
+        if tensors:
+            data_set[f"{part}s"] = tensors
+    return data_set
+
+
+def _given_inputs(model: onnx.ModelProto, arguments: Sequence[str]) -> dict[str, Array]:
+    """A tensor with no name, or one that the model does not know, fills the next free input."""
+    declared = {info.name for info in model.graph.input}
+    named: dict[str, Array] = {}
+    unnamed: list[tuple[Path, Array]] = []
+    for argument in arguments:
+        name, _, rest = argument.partition("=")
+        name, file = (
+            (name, Path(rest)) if rest and not Path(argument).exists() else ("", Path(argument))
+        )
+        for own_name, array in _read_arrays(file):
+            key = name or next((n for n in (own_name, file.stem) if n in declared), "")
+            if file.suffix.lower() == ".npz" and not re.fullmatch(r"arr_\d+", own_name):
+                key = name or own_name
+            if key in named:
+                raise BadInput(f"{file}: input {key!r} is given twice")
+            if key:
+                named[key] = array
+            else:
+                unnamed.append((file, array))
+    free = [name for name in _input_names(model) if name not in named]
+    if len(unnamed) > len(free):
+        raise BadInput(f"{unnamed[len(free)][0]}: the model has no input left for it")
+    return named | {name: array for name, (_, array) in zip(free, unnamed, strict=False)}
+
+
+def _read_arrays(file: Path) -> list[tuple[str, Array]]:
+    suffix = file.suffix.lower()
+    if suffix == ".pb":
+        return [_read_tensor(file)]
+    if suffix not in (".npy", ".npz"):
+        raise BadInput(f"{file}: an input is a .pb, .npy or .npz file")
+    try:
+        loaded = np.load(file, allow_pickle=False)
+        return [("", loaded)] if isinstance(loaded, np.ndarray) else list(loaded.items())
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise BadInput(f"{file}: not a whole NumPy file of plain arrays") from None
+
+
+def _read_tensor(file: Path) -> tuple[str, Array]:
+    try:
+        tensor = onnx.TensorProto.FromString(file.read_bytes())
+        if tensor.data_location == tensor.EXTERNAL:
+            raise ValueError("its data is external")
+        return tensor.name, numpy_helper.to_array(tensor)
+    except (DecodeError, ValueError, TypeError, KeyError) as error:
+        raise BadInput(f"{file}: not a whole ONNX tensor ({first_line(error)})") from None

@@ -1,0 +1,102 @@
+"""What "simpler" means. Every accepted step lowers one key, so the search ends."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from diffbench.graphs.dtypes import FLOATS, NUMERIC, widen
+from diffbench.graphs.ir import Array, DType, Node
+from diffbench.graphs.reduction.specimen import Specimen
+from diffbench.graphs.traits import _ORDINARY_OPSET
+
+PLAIN_OPSET = _ORDINARY_OPSET
+# Where a failure needs some node but no particular one, it ends up with the first that will do.
+STAND_INS = ("Identity", "Neg")
+# Any other dtype comes after these.
+PLAIN_DTYPES: tuple[DType, ...] = tuple(
+    map(np.dtype, ("float32", "int64", "int32", "float64", "float16", "int8", "uint8"))
+)
+_SMALL = 9
+_HUGE = 2.0**14
+_MOST_VALUES_READ = 1 << 16
+
+
+def is_simpler(a: Specimen, b: Specimen) -> bool:
+    for ours, theirs in zip(_sort_key(a), _sort_key(b), strict=True):
+        if ours != theirs:
+            return bool(ours < theirs)
+    return False
+
+
+def _sort_key(specimen: Specimen) -> Iterator[Any]:
+    """Lazy, because the first component settles every comparison between large graphs."""
+    graph = specimen.graph
+    nodes = graph.nodes
+    yield len(nodes)
+    yield sum(_rank(node.op, STAND_INS) for node in nodes)
+    # Above the traits, since a newer opset may spell the same node with more operands.
+    yield abs(graph.opset - PLAIN_OPSET)
+    yield sum(map(len, specimen.traits))
+    yield len(graph.outputs)
+    operands = [name for node in nodes for name in node.inputs if name]
+    yield len(operands) + sum(len(node.outputs) + len(node.attrs) for node in nodes)
+    yield len(operands) - len(set(operands))
+    yield sum(not isinstance(n, int) for port in graph.inputs for n in port.shape or ())
+    tensors = [x for x in specimen.values.values() if isinstance(x, np.ndarray)]
+    yield sum(_rank(x.dtype, PLAIN_DTYPES) for x in tensors)
+    yield [value for node in nodes for value in node.attrs.values() if isinstance(value, str)]
+    leaves = [*specimen.data.values(), *specimen.parameters.values()]
+    yield sum(x.size for x in leaves) + sum(map(sum, (x.shape for x in leaves)))
+    numbers = [n for node in nodes for n in _numbers(node)]
+    yield len(numbers)
+    yield sum(map(_magnitude, numbers)) + sum(
+        _magnitude(n) for x in specimen.parameters.values() for n in sample(x).tolist()
+    )
+    yield sum(len(np.unique(oddness(sample(x)).clip(SPECIAL - 1))) for x in specimen.data.values())
+    yield sum(int(oddness(sample(x)).max(initial=0)) for x in specimen.data.values())
+
+
+def _rank(item: object, preferred: tuple[object, ...]) -> int:
+    return preferred.index(item) if item in preferred else len(preferred)
+
+
+def _numbers(node: Node) -> Iterator[float]:
+    for value in node.attrs.values():
+        entries = value if isinstance(value, tuple) else (value,)
+        yield from (n for n in entries if isinstance(n, int | float))
+
+
+def _magnitude(number: float) -> int:
+    if isinstance(number, int):
+        return 2 * abs(number) + (number < 0)
+    return int(oddness(np.array(number)))
+
+
+def sample(x: Array) -> Array:
+    return x.reshape(-1)[:_MOST_VALUES_READ]
+
+
+# The grades of `oddness`.
+COUNTING, NEGATIVE, ZERO, QUARTERS, ORDINARY, SPECIAL = range(6)
+
+
+def oddness(x: Array) -> Array:
+    """A grade for each element. Each kind of special value has its own, from SPECIAL up."""
+    if x.dtype not in NUMERIC:
+        return np.zeros(x.shape, int)
+    real = widen(x).astype(np.float64, copy=False)
+    size = np.abs(real)
+    with np.errstate(all="ignore"):
+        grade = np.where(size > _SMALL, ORDINARY, np.where(real < 0, NEGATIVE, COUNTING))
+        grade[size == 0] = ZERO
+        if x.dtype in FLOATS:
+            grade[(size % 1 > 0) & (size <= _SMALL)] = QUARTERS
+            grade[size % 0.25 > 0] = ORDINARY
+            grade[(size < 1 / _HUGE) & ((size > 0) | np.signbit(real))] = SPECIAL
+        grade[size >= _HUGE] = SPECIAL + 1
+        if not np.isfinite(size).all():
+            grade[real == np.inf] = SPECIAL + 2
+            grade[real == -np.inf] = SPECIAL + 3
+            grade[np.isnan(real)] = SPECIAL + 4
+    return grade

@@ -6,12 +6,15 @@ import numpy as np
 
 from diffbench.graphs.builder import Builder
 from diffbench.graphs.declaration import Call, Draft
+from diffbench.graphs.domains import Domain
+from diffbench.graphs.dtypes import INT64
 from diffbench.graphs.errors import require
 from diffbench.graphs.ir import Array, Shape, Tensor
 from diffbench.graphs.rules.draws import bounded_operand, fitted, room, unary
 from diffbench.graphs.rules.kinds import movement
 from diffbench.graphs.rules.reach import moved
 from diffbench.graphs.rules.shapes import (
+    along,
     as_tensors,
     broadcast,
     checked_axis,
@@ -175,12 +178,17 @@ def _draw_space_to_depth(b: Builder) -> Draft:
     return Draft((x,), {"blocksize": block, **b.optional(mode=b.choice(("DCR", "CRD")))})
 
 
-def _space_to_depth_shape(call: Call, x: Tensor | Array) -> Shape:
-    block = call["blocksize"]
+def _block_size(call: Call, x: Tensor | Array) -> int:
     require(len(x.shape) == 4, "the input must have rank 4")
     require(call.get("mode", "DCR") in ("DCR", "CRD"), "the mode must be DCR or CRD")
+    require(call["blocksize"] > 0, "the block size must be positive")
+    return int(call["blocksize"])
+
+
+def _space_to_depth_shape(call: Call, x: Tensor | Array) -> Shape:
+    block = _block_size(call, x)
     batch, channels, height, width = x.shape
-    require(block > 0 and height % block == width % block == 0, "the blocks do not tile the input")
+    require(height % block == width % block == 0, "the blocks do not tile the input")
     return batch, channels * block * block, height // block, width // block
 
 
@@ -197,4 +205,75 @@ movement(
     shape=_space_to_depth_shape,
     meaning=_space_to_depth,
     since=1,
+)
+
+
+def _draw_depth_to_space(b: Builder) -> Draft:
+    block = b.choice((1, 2, 2, 2, 3))
+
+    def whole_blocks() -> Shape:
+        batch, channels, *image = fitted(b.shape(4, 4), room((block, block)))
+        return batch, channels * block * block, *image
+
+    x = b.operand(
+        min_rank=4, max_rank=4, where=lambda shape: shape[1] % block**2 == 0, new=whole_blocks
+    )
+    return Draft((x,), {"blocksize": block, **b.optional(mode=b.choice(("DCR", "CRD", "CRD")))})
+
+
+def _depth_to_space_shape(call: Call, x: Tensor | Array) -> Shape:
+    block = _block_size(call, x)
+    batch, channels, height, width = x.shape
+    require(channels % block**2 == 0, "the channels do not fill whole blocks")
+    return batch, channels // block**2, height * block, width * block
+
+
+def _depth_to_space(call: Call, x: Array) -> Array:
+    block, shape = call["blocksize"], _depth_to_space_shape(call, x)
+    if call.get("mode", "DCR") == "DCR":
+        depth, order = (block, block, shape[1]), (0, 3, 4, 1, 5, 2)
+    else:
+        depth, order = (shape[1], block, block), (0, 1, 4, 2, 5, 3)
+    return x.reshape(len(x), *depth, *x.shape[2:]).transpose(order).reshape(shape)
+
+
+movement(
+    "DepthToSpace",
+    draw=_draw_depth_to_space,
+    shape=_depth_to_space_shape,
+    meaning=_depth_to_space,
+    since=1,
+)
+
+
+def _draw_reverse_sequence(b: Builder) -> Draft:
+    x, time = b.operand(min_rank=2), b.integer(0, 1)
+    longest = x.shape[time]
+    domain = Domain(min(int(b.chance(0.8)), longest), longest, required=True)
+    attrs = {"time_axis": time, "batch_axis": 1 - time}
+    lengths = b.shaped(INT64, (x.shape[1 - time],), domain)
+    return Draft((x, lengths), attrs if time else b.optional(**attrs))
+
+
+def _reverse_sequence_shape(call: Call, x: Tensor, lengths: Tensor) -> Shape:
+    require(x.rank >= 2, "the input needs a time axis and a batch axis")
+    require({call["time_axis"], call["batch_axis"]} == {0, 1}, "the axes must be 0 and 1")
+    require(lengths.shape == (x.shape[call["batch_axis"]],), "each sequence needs a length")
+    return x.shape
+
+
+def _reverse_sequence(call: Call, x: Array, lengths: Array) -> Array:
+    time = call["time_axis"]
+    require(((lengths >= 0) & (lengths <= x.shape[time])).all(), "a length is out of range")
+    steps, ends = along(np.arange(x.shape[time]), time, x.ndim), along(lengths, 1 - time, x.ndim)
+    return np.take_along_axis(x, np.where(steps < ends, ends - 1 - steps, steps), time)
+
+
+movement(
+    "ReverseSequence",
+    draw=_draw_reverse_sequence,
+    shape=_reverse_sequence_shape,
+    meaning=_reverse_sequence,
+    reach=moved(0),
+    since=10,
 )

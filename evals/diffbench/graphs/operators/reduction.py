@@ -8,11 +8,13 @@ import numpy as np
 
 from diffbench.graphs.builder import Builder
 from diffbench.graphs.declaration import Call, Draft, Specials, declare
+from diffbench.graphs.domains import ANY, NON_NEGATIVE, Domain
 from diffbench.graphs.dtypes import FLOATS, LIMITS
 from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.ir import Array, Shape, Tensor
 from diffbench.graphs.rules import rounding
 from diffbench.graphs.rules.draws import bounded_operand, listed, some_axes, spelled
+from diffbench.graphs.rules.folds import product_error, sum_error
 from diffbench.graphs.rules.shapes import checked_axes, known_list
 
 
@@ -34,8 +36,8 @@ class Over:
         return fold.reduce(x, self.axes, x.dtype, keepdims=self.keep, **options)
 
 
-def _draw(b: Builder, nonempty: bool) -> Draft:
-    x = bounded_operand(b, nonempty=nonempty)
+def _draw(b: Builder, nonempty: bool, domain: Domain) -> Draft:
+    x = bounded_operand(b, nonempty=nonempty, domain=domain)
     rank = x.rank
     attrs = b.optional(keepdims=b.integer(0, 1))
     if not rank or b.chance(0.15):
@@ -61,6 +63,7 @@ def _reduction(
     meaning: Callable[[Over, Array], Any],
     *,
     nonempty: bool = False,
+    domain: Domain = ANY,
     specials: Specials = Specials.INFINITIES,
     **fields: Any,
 ) -> None:
@@ -76,7 +79,7 @@ def _reduction(
         fields[field] = adapted(fields[field])
     declare(
         name,
-        draw=lambda b: _draw(b, nonempty),
+        draw=lambda b: _draw(b, nonempty, domain),
         shape=_shape,
         meaning=lambda call, x, axes=None: meaning(Over(call, x.shape, axes), x),
         reach=_reach,
@@ -98,16 +101,12 @@ _reduction("ReduceMax", _max, monotone=True)
 _reduction("ReduceMin", _min, monotone=True)
 
 
-def _sum_error(call: Call, over: Over, y: Array, x: Array) -> Array:
-    return rounding.summation(call, over(np.add, np.abs(x)), over.terms)
-
-
-_reduction("ReduceSum", lambda over, x: over(np.add, x), error=_sum_error, wraps=True)
-_reduction("ReduceL1", lambda over, x: over(np.add, np.abs(x)), error=_sum_error, wraps=True)
+_reduction("ReduceSum", lambda over, x: over(np.add, x), error=sum_error, wraps=True)
+_reduction("ReduceL1", lambda over, x: over(np.add, np.abs(x)), error=sum_error, wraps=True)
 _reduction(
     "ReduceSumSquare",
     lambda over, x: over(np.add, x * x),
-    error=lambda call, over, y, x: _sum_error(call, over, y, x * x),
+    error=lambda call, over, y, x: sum_error(call, over, y, x * x),
     wraps=True,
 )
 
@@ -122,7 +121,7 @@ def _beyond_float64(call: Call, total: Any) -> Any:
 _reduction(
     "ReduceMean",
     lambda over, x: over(np.add, x) / np.float64(over.terms),
-    error=lambda call, over, y, x: _sum_error(call, over, y, x) / over.terms + np.abs(y),
+    error=lambda call, over, y, x: sum_error(call, over, y, x) / over.terms + np.abs(y),
     doubt=lambda call, over, y, x: _beyond_float64(call, y * over.terms),
     nonempty=True,
     wraps=True,
@@ -136,23 +135,34 @@ _reduction(
 )
 
 
-def _product_error(call: Call, over: Over, y: Array, x: Array) -> Array:
-    # In the worst order, all the large factors come first, or all the small ones.
-    size = np.abs(x)
-    highest = over(np.multiply, np.maximum(size, 1))
-    lowest = over(np.multiply, np.minimum(size, 1))
-    underflows = (lowest < call.limits.tiny) & over(np.logical_and, size > 0)
-    flushed = np.where(underflows, highest * rounding.underflow(call), 0)
-    error = (1 + rounding.growth(over.terms)) * np.abs(y) + flushed
-    return rounding.unless_overflowing(call, error, highest)
-
-
 _reduction(
     "ReduceProd",
     lambda over, x: over(np.multiply, x),
-    error=_product_error,
+    error=product_error,
     specials=Specials.NONE,
     wraps=True,
+)
+
+
+def _log_sum_error(call: Call, over: Over, y: Array, x: Array) -> Array:
+    # A sum that is zero within its rounding has a logarithm that can be anything.
+    relative = sum_error(call, over, y, x) / np.exp(y)
+    return np.where(relative * call.limits.epsilon > 0.05, np.nan, 1 + relative + 4 * np.abs(y))
+
+
+def _log_sum_doubt(call: Call, over: Over, y: Array, x: Array) -> Any:
+    cancelled = ~np.isfinite(y) & over(np.logical_or, x < 0)
+    return cancelled | (call.dtype not in FLOATS)
+
+
+_reduction(
+    "ReduceLogSum",
+    lambda over, x: np.log(over(np.add, x.astype(np.float64, copy=False))),
+    error=_log_sum_error,
+    doubt=_log_sum_doubt,
+    pole=lambda call, over, y, x: over(np.logical_and, x == 0),
+    domain=NON_NEGATIVE,
+    monotone=True,
 )
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from diffbench.graphs.builder import Builder
 from diffbench.graphs.declaration import Call, Draft
-from diffbench.graphs.dtypes import LIMITS
+from diffbench.graphs.domains import Domain
+from diffbench.graphs.dtypes import INT64, LIMITS
 from diffbench.graphs.errors import Unspecified, require
 from diffbench.graphs.ir import Array, DType, Shape, Tensor
 from diffbench.graphs.rules.draws import axis_attribute, listed, some_axes, spelled
@@ -161,3 +162,27 @@ def _split(call: Call, x: Array, split: Array | None = None) -> list[Array]:
 
 
 movement("Split", draw=_draw_split, shape=_split_shapes, meaning=_split, reach=moved(0), since=2)
+
+
+def _draw_trilu(b: Builder) -> Draft:
+    x = b.operand(min_rank=2)
+    rows, columns = x.shape[-2:]
+    domain = b.choice((Domain(-1, 1), Domain(-rows - 1, columns + 1)))
+    k = b.shaped(INT64, (), domain) if b.chance(0.75) else None
+    return Draft((x, k), b.optional(upper=int(b.chance(0.3))))
+
+
+def _trilu_shape(call: Call, x: Tensor, k: Tensor | None = None) -> Shape:
+    require(x.rank >= 2, "the input must hold matrices")
+    require(k is None or k.shape in ((), (1,)), "k must be a scalar")
+    return x.shape
+
+
+def _trilu(call: Call, x: Array, k: Array | None = None) -> Array:
+    diagonals = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
+    edge = 0 if k is None else k.item()
+    kept = diagonals >= edge if call["upper"] else diagonals <= edge
+    return np.where(kept, x, np.zeros((), x.dtype))
+
+
+movement("Trilu", draw=_draw_trilu, shape=_trilu_shape, meaning=_trilu, reach=moved(0))

@@ -6,8 +6,8 @@ from typing import Any
 
 from diffbench.graphs.builder import ANY_RANK, MAX_ELEMENTS, Builder
 from diffbench.graphs.declaration import Draft
-from diffbench.graphs.domains import ANY, Domain
-from diffbench.graphs.dtypes import NATIVE
+from diffbench.graphs.domains import ANY, Domain, leaf_values
+from diffbench.graphs.dtypes import INT64, NATIVE
 from diffbench.graphs.ir import DType, Shape, Tensor
 from diffbench.graphs.rules.shapes import broadcast, try_broadcast
 
@@ -99,7 +99,11 @@ def fitted(lengths: Iterable[int], budget: int = MAX_ELEMENTS) -> Shape:
 
 
 def bounded_operand(
-    b: Builder, min_rank: int = 0, max_rank: int = ANY_RANK, nonempty: bool = False
+    b: Builder,
+    min_rank: int = 0,
+    max_rank: int = ANY_RANK,
+    nonempty: bool = False,
+    domain: Domain = ANY,
 ) -> Tensor:
     """A first operand for an operator that can turn an empty tensor into a full one."""
     return b.operand(
@@ -108,6 +112,7 @@ def bounded_operand(
         nonempty=nonempty,
         where=lambda shape: 0 not in shape or bulk(shape) <= MAX_ELEMENTS,
         new=lambda: fitted(b.shape(min_rank, max_rank, int(nonempty))),
+        domain=domain,
     )
 
 
@@ -143,3 +148,9 @@ def output_dtype(b: Builder) -> DType:
 def index_domain(b: Builder, length: int) -> Domain:
     """Valid indices into an axis. Some tools take another path when none is negative."""
     return Domain(-length if b.chance() else 0, length - 1, required=True)
+
+
+def coarse_constant(b: Builder, dtype: DType, shape: Shape) -> Tensor:
+    """An operand with few different values, so with zeros and ties even if it is a float."""
+    levels = Domain(-2 if dtype.kind in "if" and b.chance() else 0, b.integer(1, 2))
+    return b.constant(leaf_values(INT64, shape, levels, b.random()), dtype)

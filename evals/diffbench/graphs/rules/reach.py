@@ -40,3 +40,8 @@ def moved(*slots: int) -> Reach:
 def nowhere(call: Call, masks: Sequence[Any], values: Sequence[Any]) -> Any:
     """For operators that read only their input's shape."""
     return np.False_
+
+
+def along_axis(call: Call, masks: Sequence[Any], values: Sequence[Any]) -> Any:
+    """Each result depends on one line of the first input, along the attribute `axis`."""
+    return masks[0].any(call["axis"], keepdims=bool(call.get("keepdims", 1)))

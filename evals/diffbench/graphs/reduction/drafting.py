@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from diffbench.graphs.dtypes import BOOL
+from diffbench.graphs.errors import Invalid, Unknown, Unspecified
+from diffbench.graphs.inference import infer
 from diffbench.graphs.ir import Array, Case, DType, Node, Port, Shape
 
 
@@ -85,3 +87,18 @@ def resized(x: Array, axis: int, length: int, start: int = 0) -> Array:
     if not x.shape[axis]:
         return plain_values(x.dtype, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
     return np.asarray(x.take(np.arange(start, start + length) % x.shape[axis], axis))
+
+
+def shapes_of(draft: Case) -> list[Shape] | None:
+    """None if the draft is invalid, and nothing if only evaluating it would tell.
+
+    This turns most bad drafts away, at a fraction of the cost of evaluating them.
+    """
+    if not all(isinstance(x, np.ndarray) for x in draft.feeds.values()):
+        return []
+    try:
+        return [tensor.shape for tensor in infer(draft).values()]
+    except Invalid:
+        return None
+    except (Unknown, Unspecified):
+        return []

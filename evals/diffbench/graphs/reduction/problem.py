@@ -9,10 +9,9 @@ from typing import Literal
 import numpy as np
 import onnx
 
-from diffbench.graphs.errors import Invalid, Unknown, Unspecified
-from diffbench.graphs.inference import infer
 from diffbench.graphs.ir import Array, Case, Node
 from diffbench.graphs.judge import Judge
+from diffbench.graphs.reduction.drafting import shapes_of
 from diffbench.graphs.reduction.order import is_simpler
 from diffbench.graphs.reduction.specimen import Specimen
 from diffbench.graphs.surgery import Ports, reads, without_weights
@@ -116,16 +115,10 @@ def _without_unused_leaves(case: Case) -> Case:
 
 
 def _shapes_fit(draft: Case, parent: Specimen) -> bool:
-    """Turns most bad drafts away at a fraction of the cost of evaluating them."""
-    if not all(isinstance(x, np.ndarray) for x in draft.feeds.values()):
-        return True
-    try:
-        tensors = infer(draft)
-    except Invalid:
+    shapes = shapes_of(draft)
+    if shapes is None:
         return False
-    except (Unknown, Unspecified):
-        return True
-    largest = max((prod(tensor.shape) for tensor in tensors.values()), default=0)
+    largest = max(map(prod, shapes), default=0)
     return largest <= _ROOMY or any(largest <= x.size for x in parent.values.values())
 
 

@@ -6,7 +6,18 @@ from typing import NamedTuple
 
 from diffbench.graphs.ir import Case
 from diffbench.graphs.judge import Judge
-from diffbench.graphs.reduction.passes import nodes, wiring
+from diffbench.graphs.reduction.passes import (
+    attributes,
+    dtypes,
+    integers,
+    leaves,
+    nodes,
+    operands,
+    opset,
+    shapes,
+    values,
+    wiring,
+)
 from diffbench.graphs.reduction.problem import Ended, Ending, Problem
 from diffbench.graphs.reduction.specimen import Pass, Specimen
 
@@ -32,11 +43,45 @@ def _operators(specimen: Specimen) -> Hashable:
     return tuple(node.op for node in specimen.graph.nodes)
 
 
+def _traits(specimen: Specimen) -> Hashable:
+    return specimen.traits
+
+
+def _traits_and_shapes(specimen: Specimen) -> Hashable:
+    return specimen.traits, tuple(x.shape for x in specimen.data.values())
+
+
 _BYPASSES = Stage([wiring.bypass_nodes], _operators, batch=1)
 _STAGES = (
     _BYPASSES,
+    Stage([wiring.drop_outputs, wiring.use_stand_ins], _operators, batch=1),
     Stage(
-        [wiring.drop_outputs, wiring.use_stand_ins, wiring.separate_operands], _operators, batch=1
+        [
+            operands.drop_results,
+            operands.drop_operands,
+            wiring.separate_operands,
+            leaves.fix_lengths,
+            leaves.swap_roles,
+            values.remove_specials,
+            shapes.fill_empty_axes,
+            shapes.remove_broadcasting,
+            shapes.raise_scalars,
+        ],
+        _traits,
+    ),
+    Stage([opset.raise_opset, dtypes.change_dtypes], _operators),
+    Stage([attributes.drop_attributes, integers.remove_signs], _traits_and_shapes),
+    Stage([attributes.change_words], _operators),
+    Stage(
+        [
+            integers.drop_entries,
+            integers.lower_numbers,
+            shapes.shorten_axes,
+            shapes.drop_axes,
+            attributes.round_reals,
+            values.make_readable,
+        ],
+        _operators,
     ),
 )
 

@@ -1,0 +1,80 @@
+"""Drops attributes, and simplifies those that are words or real numbers."""
+
+from collections.abc import Iterator
+from functools import cache
+from random import Random
+
+from diffbench.graphs.builder import Builder
+from diffbench.graphs.declaration import NEWEST_OPSET, OLDEST_OPSET
+from diffbench.graphs.ir import Case
+from diffbench.graphs.reduction.drafting import with_attribute, with_node
+from diffbench.graphs.reduction.repairs import repaired
+from diffbench.graphs.reduction.specimen import Edit, Specimen
+from diffbench.graphs.settings import GeneratorSettings
+
+_DRAWS = 200
+# An attribute with more values than this is free text, such as an equation.
+_MOST_WORDS = 8
+
+
+def drop_attributes(specimen: Specimen) -> Iterator[Edit]:
+    # Those that only repeat the default go first, since they hardly ever matter.
+    optional = [
+        (not _is_default(value, schema.defaults.get(name)), position, name)
+        for position, node, schema in specimen.editable
+        for name, value in node.attrs.items()
+        if name not in schema.required
+    ]
+    for _, position, name in sorted(optional):
+        label = (specimen.graph.nodes[position].outputs[0], name)
+        yield Edit(label, _without(specimen, position, name))
+
+
+def _is_default(value: object, default: object) -> bool:
+    return type(value) is type(default) and value == default
+
+
+def _without(specimen: Specimen, position: int, name: str) -> Iterator[Case]:
+    node = specimen.graph.nodes[position]
+    attrs = {key: value for key, value in node.attrs.items() if key != name}
+    draft = with_node(specimen.case, position, node._replace(attrs=attrs))
+    yield from repaired(draft, specimen, position)
+
+
+def change_words(specimen: Specimen) -> Iterator[Edit]:
+    """Of the modes that fail alike, settle on the first in the alphabet."""
+    for position, node, schema in specimen.editable:
+        for name, value in node.attrs.items():
+            if isinstance(value, str):
+                for word in vocabulary(node.op, specimen.graph.opset).get(name, ()):
+                    if word < value and word != schema.defaults.get(name):
+                        label = (node.outputs[0], name, word)
+                        yield Edit(label, _changed(specimen, position, name, word))
+
+
+@cache
+def vocabulary(op: str, opset: int) -> dict[str, list[str]]:
+    """The values of the operator's string attributes. Schemas do not list them, but draws do."""
+    words: dict[str, set[str]] = {}
+    if not OLDEST_OPSET <= opset <= NEWEST_OPSET:
+        return {}
+    settings, rng = GeneratorSettings([op], opsets=[opset]), Random(0)
+    for _ in range(_DRAWS):
+        for name, value in Builder(settings, opset, rng).draw(op).attrs.items():
+            if isinstance(value, str):
+                words.setdefault(name, set()).add(value)
+    return {name: sorted(found) for name, found in words.items() if len(found) <= _MOST_WORDS}
+
+
+def round_reals(specimen: Specimen) -> Iterator[Edit]:
+    for position, node, schema in specimen.editable:
+        for name, value in node.attrs.items():
+            if isinstance(value, float):
+                size = 3.0 if schema.defaults.get(name) == 2 else 2.0
+                plain = -size if value < 0 else size
+                if value != plain:
+                    yield Edit((node.outputs[0], name), _changed(specimen, position, name, plain))
+
+
+def _changed(specimen: Specimen, position: int, name: str, value: object) -> Iterator[Case]:
+    yield with_attribute(specimen.case, position, name, value)

@@ -95,6 +95,8 @@ class GuidedBuilder(Builder):
         # Read by a node that would show an error in them, or else left out on purpose.
         self._hidden: list[str] = []
         self._exposed: list[str] = []
+        self._inner: set[str] = set()
+        self._dull: set[str] = set()
         self._symbolic: set[str] = set()
         self._parameters: set[str] = set()
         self._offered_inputs: set[str] = set()
@@ -263,13 +265,17 @@ class GuidedBuilder(Builder):
         flaws = [_flaw(y, present, op in _BLIND) for y in results]
         if max(flaws) > max(tolerated, Flaw.NONE):
             raise Rejected(max(flaws))
+        if inner and any(y.undecided for y in results):
+            raise Rejected(Flaw.UNDECIDED)
 
         self._coverage.record(op, slot, [self.producers[n] for n in names if n in self.producers])
         self.nodes.append(node)
         if not self._symbolic.isdisjoint(names):
             self._symbolic.update(node.outputs)
-        if inner or not self._masks(call, present, results, flaws):
-            self._hidden += names
+        masks = self._masks(call, present, results, flaws)
+        self._hidden += self._inner.intersection(names) if masks else names
+        if inner:
+            self._inner.update(node.outputs)
         if not inner and inputs and (first := inputs[0]) and first.name in self.feeds:
             self._offer_input(first)
         for index, y in enumerate(results):
@@ -277,7 +283,9 @@ class GuidedBuilder(Builder):
             exact = not y.error and not y.undecided
             outputs[index] = Tensor(name, dtype, shape, y.value.astype(dtype) if exact else None)
             self._tracked[name], self.producers[name] = y, op
-            if not inner and flaws[index] is Flaw.NONE:
+            if flaws[index] is not Flaw.NONE:
+                self._dull.add(name)
+            if not inner:
                 self.offer(outputs[index])
             # An optimizer may treat a result that nothing reads differently from an output.
             if index and self.random() < 0.25:
@@ -334,7 +342,8 @@ class GuidedBuilder(Builder):
 
     def offer(self, tensor: Tensor) -> None:
         """Let later draws use a result."""
-        if prod(tensor.shape) <= _REUSED_ELEMENTS and not self.tracked(tensor).undecided:
+        self._inner.discard(tensor.name)
+        if prod(tensor.shape) <= _REUSED_ELEMENTS and tensor.name not in self._dull:
             self.reusable.append(tensor)
 
     def expose(self, tensor: Tensor) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
 
+from diffbench.graphs.patterns import PATTERNS
+from diffbench.graphs.patterns.planter import Pattern
 from diffbench.graphs.schema import schema_of
 from diffbench.graphs.settings import GeneratorSettings, check_operators
 
@@ -18,6 +20,8 @@ class Menu(NamedTuple):
     opset: int
     operators: tuple[str, ...]  # without the focus
     focus: tuple[str, ...]
+    usable: dict[str, None]  # both, as an ordered set
+    patterns: tuple[Pattern, ...]
 
 
 class Menus:
@@ -25,18 +29,18 @@ class Menus:
         if focus:
             check_operators(focus)
         others = [op for op in settings.operators if op not in focus]
-        menus = [Menu(n, _existing(others, n), _existing(focus, n)) for n in settings.opsets]
+        menus = [_menu(opset, others, focus) for opset in settings.opsets]
         for op in focus:
             if not any(op in menu.focus for menu in menus):
                 raise ValueError(f"{op} does not exist in opsets {list(settings.opsets)}")
-        self.all = [menu for menu in menus if (menu.focus if focus else menu.operators)]
+        menus = [menu for menu in menus if (menu.focus if focus else menu.operators)]
         self._weighted = [
             menu
-            for menu in self.all
+            for menu in menus
             for _ in range(_RECENT_WEIGHT if menu.opset >= _RECENT_OPSET else 1)
         ]
         revisions: dict[tuple[str, int], list[Menu]] = {}
-        for menu in self.all:
+        for menu in menus:
             for op in menu.focus or menu.operators:
                 if schema := schema_of(op, menu.opset):
                     revisions.setdefault((op, schema.version), []).append(menu)
@@ -51,5 +55,8 @@ class Menus:
         return menu, None if menu.focus else featured
 
 
-def _existing(operators: Sequence[str], opset: int) -> tuple[str, ...]:
-    return tuple(op for op in operators if schema_of(op, opset))
+def _menu(opset: int, others: Sequence[str], focus: Sequence[str]) -> Menu:
+    usable = dict.fromkeys(op for op in (*others, *focus) if schema_of(op, opset))
+    patterns = [p for p in PATTERNS.values() if all(op in usable for op in p.operators)]
+    others, focus = (tuple(op for op in ops if op in usable) for ops in (others, focus))
+    return Menu(opset, others, focus, usable, tuple(patterns))

@@ -13,6 +13,7 @@ from diffbench.graphs.guidance.menus import Menu, Menus
 from diffbench.graphs.guidance.style import PLAIN, STYLES
 from diffbench.graphs.ir import Case, Tensor
 from diffbench.graphs.judge.noise import Noise
+from diffbench.graphs.patterns.planter import Pattern, Planter
 from diffbench.graphs.settings import GeneratorSettings
 from diffbench.graphs.strategies.strategy import Strategy
 
@@ -22,6 +23,11 @@ _FOCUS_SHARE = 1 / 3
 _PATIENCE = 12
 _CANDIDATES = 100
 _INSISTENCE = 20
+# Of steps. A pattern has about four nodes, so patterns make up about two fifths of a model.
+_PATTERN_RATE = 0.2
+_FOCUSED_PATTERNS = 8
+_KNOWN_PATTERN = 0.03
+_KNOWN_PART = 0.25
 
 
 class Guided(Strategy):
@@ -66,7 +72,7 @@ class Guided(Strategy):
                 if b.chance(self._allowed(b, featured)):
                     _add(b, featured, anchor)
                 featured = None
-            else:
+            elif not self._perhaps_plant(b, menu, anchor, owed=not focused):
                 _add(b, self._choose(b, menu.operators, anchor), anchor)
             if failures > _PATIENCE // 2 and len(nodes) == before < settings.min_nodes:
                 options = menu.operators or menu.focus
@@ -75,6 +81,56 @@ class Guided(Strategy):
             failures = 0 if len(nodes) > before else failures + 1
         if not nodes or (menu.focus and not focused):
             self._insist(b, menu.focus or menu.operators, None)
+
+    def _perhaps_plant(
+        self, b: GuidedBuilder, menu: Menu, anchor: Tensor | None, owed: bool
+    ) -> bool:
+        """`owed` says that the model has yet to get its focus, and needs room for it."""
+        if not menu.patterns or not b.chance(_PATTERN_RATE + b.style.computed_shapes):
+            return False
+        before = len(b.nodes)
+        room = self.settings.max_nodes - before - bool(menu.focus and owed)
+        # One draw serves both checks: before the work, and again with the optional nodes known.
+        luck = b.random()
+        pattern = self._choose_pattern(b, menu, room, luck)
+        if pattern is None:
+            return False
+        try:
+            with b.atomically():
+                Planter(b, menu.usable, anchor).plant(pattern)
+                operators = [node.op for node in b.nodes[before:]]
+                if len(operators) > room or luck >= self._tolerance(operators):
+                    raise Rejected(Flaw.INVALID)
+        except Rejected as rejection:
+            self._coverage.allowed.record(pattern.name, rejection.flaw is not Flaw.AVOIDED)
+            return False
+        self._coverage.allowed.record(pattern.name, True)
+        return True
+
+    def _choose_pattern(
+        self, b: GuidedBuilder, menu: Menu, room: int, luck: float
+    ) -> Pattern | None:
+        weights = [pattern.weight for pattern in menu.patterns]
+        for index, pattern in enumerate(menu.patterns):
+            if len(pattern.operators) > room:
+                weights[index] = 0
+            elif menu.focus and any(op in pattern.operators for op in menu.focus):
+                weights[index] *= _FOCUSED_PATTERNS
+            elif b.style.computed_shapes and "Shape" in pattern.operators:
+                weights[index] *= len(weights)
+        pattern = b.weighted(menu.patterns, weights)
+        wanted = b.chance(self._coverage.allowed[pattern.name])
+        fits = len(pattern.operators) <= room
+        return pattern if wanted and fits and luck < self._tolerance(pattern.operators) else None
+
+    def _tolerance(self, operators: Sequence[str]) -> float:
+        """How often to plant these operators, given the multi-node bugs already found."""
+        held = frozenset(operators)
+        found = [len(bug) for bug in self.avoided_patterns if bug <= held]
+        if not found:
+            return 1
+        # A bug in Div and Mul is no reason to stop testing layer norm, which also holds both.
+        return _KNOWN_PATTERN if 2 * max(found) >= len(held) else _KNOWN_PART
 
     def _allowed(self, b: GuidedBuilder, op: str) -> float:
         return self._coverage.allowed[op, b.schema_for(op).version]

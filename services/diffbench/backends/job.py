@@ -38,6 +38,7 @@ class Job:
         mark: Callable[[str], None] = lambda stage: None,
     ) -> None:
         """`content` is a model or its path. `mark` is told each stage, and "" between them."""
+        self.started = time.process_time()
         self.serialized = content if isinstance(content, bytes) else Path(content).read_bytes()
         self.data_directory = data_directory
         self.settings = settings
@@ -66,7 +67,7 @@ class Job:
         return cls(model.SerializeToString(), ".", settings)
 
     @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
+    def stage(self, name: str, timed: bool = True) -> Iterator[None]:
         """Times a block as "import", "compile" or "run", and blames the compiler if it fails."""
         self._mark(name)
         start = time.perf_counter_ns()
@@ -75,7 +76,8 @@ class Job:
         except Exception as error:
             raise StageFailed(name, error) from None
         finally:
-            self.timings.append((name, time.perf_counter_ns() - start))
+            if timed:
+                self.timings.append((name, time.perf_counter_ns() - start))
             self._mark("")
 
     def inline_external_data(self) -> None:
@@ -101,26 +103,11 @@ class Job:
         self.feeds = {name: feeds[name] for name in names}
         return self.feeds
 
-    def node_in_message(
-        self, error: BaseException, pattern: re.Pattern[str], retry: Callable[[bytes], object]
-    ) -> str:
-        """Finds the node that a group of `pattern` names, or would name if nodes had names.
-
-        Names can change what an optimizer does, so only a second try, whose verdict is not used,
-        gets a model that has them.
-        """
-        model = self.model
-        if not all(node.name for node in model.graph.node):
-            model = onnx.ModelProto.FromString(self.serialized)
-            for node in model.graph.node:
-                node.name = node_label(node)
-            try:
-                retry(model.SerializeToString())
-            except Exception as again:
-                error = again
-        names = {node.name for node in model.graph.node}
-        named = (name for match in pattern.finditer(str(error)) for name in match.groups())
-        return next((name for name in named if name and name in names), "")
+    def node_in(self, message: str, pattern: re.Pattern[str]) -> str:
+        """The first of the graph's nodes whose label a group of `pattern` finds in a message."""
+        labels = set(map(node_label, self.model.graph.node))
+        found = (label for match in pattern.finditer(message) for label in match.groups())
+        return next((label for label in found if label and label in labels), "")
 
 
 def _check_tensor(name: str, declared: onnx.TypeProto.Tensor, given: object) -> None:

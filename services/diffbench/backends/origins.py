@@ -19,7 +19,9 @@ def frames(error: BaseException) -> Iterator[FrameType]:
 
 
 def of_exception(error: BaseException, packages: Sequence[str]) -> str:
-    places = ((frame.f_code.co_filename, frame.f_code.co_name) for frame in frames(error))
+    codes = (frame.f_code for frame in frames(error))
+    # Python 3.10 does not know a method's class.
+    places = ((code.co_filename, getattr(code, "co_qualname", code.co_name)) for code in codes)
     return _first_inside(places, packages)
 
 

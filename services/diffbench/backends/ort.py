@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from diffbench.backends import origins
@@ -51,12 +52,17 @@ _PASSES = """
 _REFUSALS = (
     r"NOT_IMPLEMENTED",
     r"(?i:not (?:\w+ )?(?:supported|implemented)|unsupported|only supports?|does not support)",
+    r"is not a registered function/op|No Op registered for|is deprecated in domain_version",
+    # The machine lacks it.
+    r"Failed to construct locale",
     r"is under development and support for this is limited",
     r"fallback to CPU EP has been explicitly disabled",
 )
 
 _PLACE = re.compile(r"(\S+\.(?:cc|cpp|cu|h)):\d+ ([^\n]*)")
-_NODE = re.compile(r"Name:'([^']+)'|node with name '([^']+)'|[Nn]ode \(([^)]+)\)|Node:(\S+)")
+_NODE = re.compile(r"(?:Name:|node with name |\(node:)'([^']*)'|[Nn]ode \(([^)]*)\)|Node:(\S*)")
+# Failing a second time, only to learn a node's name, must not turn an error into a timeout.
+_MAX_RETRY_SECONDS = 0.2
 
 _REPRODUCER = """\
 import os
@@ -80,7 +86,7 @@ def run(model, feeds):
 class OnnxRuntime(Compiler):
     name = "onnxruntime"
     id = "b87774b0-f5b9-4861-b1f7-ee8ed644685d"
-    packages: ClassVar[tuple[str, ...]] = ("onnxruntime",)
+    packages = ("onnxruntime",)
     environment: ClassVar[Settings] = {
         "ORT_DISABLE_TELEMETRY": "1",
         # Session options that a model carries could name paths.
@@ -140,12 +146,26 @@ class OnnxRuntime(Compiler):
         return origins.of_cpp(*places[-1]) if places else ""
 
     def node(self, error: BaseException, job: Job) -> str:
-        return job.node_in_message(error, _NODE, lambda model: self._retry(job, model))
+        message = str(error)
+        is_quick = time.process_time() - job.started < _MAX_RETRY_SECONDS
+        if is_quick and any("" in match.groups() for match in _NODE.finditer(message)):
+            message = self._message_with_names(job)
+        return job.node_in(message, _NODE)
 
-    def _retry(self, job: Job, serialized: bytes) -> None:
-        session = self._session(job, serialized)
-        if job.feeds is not None:
-            session.run(None, job.feeds)
+    def _message_with_names(self, job: Job) -> str:
+        """Fails again with every node named. The verdict stays that of the model as it came."""
+        from diffbench.backends.job import StageFailed, node_label
+
+        for node in job.model.graph.node:
+            node.name = node_label(node)
+        try:
+            with job.stage("compile" if job.feeds is None else "run", timed=False):
+                session = self._session(job, job.model.SerializeToString())
+                if job.feeds is not None:
+                    session.run(None, job.feeds)
+        except StageFailed as failed:
+            return str(failed.error)
+        return ""
 
     def _session(self, job: Job, serialized: bytes) -> Any:
         import onnxruntime as ort

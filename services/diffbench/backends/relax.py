@@ -41,11 +41,15 @@ _PASSES = (
 
 _REFUSALS = (
     r"^(?:OpNotImplemented|NotImplementedError)\b",
-    r"(?i:not (?:currently |yet )?supported|unsupported|only supports?|only constant)",
-    r"requires a statically known",
-    r"must be a constant",
-    r"cannot handle ShapeExpr",
-    r"are supported only",
+    r"(?i:not (?:currently |yet )?(?:supported|implemented)|unsupported|does not support)",
+    r"(?i:only supports?|\bonly [^\n]*(?:is|are) supported)|are supported only",
+    # A value that ONNX lets a model compute, and TVM needs as it imports.
+    r"(?i:only constant)|must be a constant|cannot handle ShapeExpr",
+    r"requires (?:a statically (?:known|typed)|known input rank)",
+    r"cannot be proven to be 1 at import time|Cannot broadcast symbolic dimension",
+    # A type that an operator does not take.
+    r"unknown dtype `object`|datatype should be one of|only applies to float",
+    r"requires the input \w+ to have \w+ dtype|BatchNormalization requires .* the same dtype",
     r"sorted must be 1",
     r"is deprecated",
 )
@@ -61,16 +65,19 @@ _TARGETS = {
 _REPRODUCER = """\
 import numpy as np
 import tvm
+from onnx.helper import tensor_dtype_to_np_dtype
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
 
-def to_numpy(value):
+def to_numpy(value, output):
     if hasattr(value, "numpy"):
         return value.numpy()
-    if isinstance(value, (int, float, tuple)):  # a scalar or a shape
-        return np.array(value, dtype=np.int64 if isinstance(value, tuple) else None)
-    return [to_numpy(item) for item in value]
+    if isinstance(value, tuple):  # a shape
+        return np.array(value, np.int64)
+    if isinstance(value, (int, float)):
+        return np.array(value, tensor_dtype_to_np_dtype(output.type.tensor_type.elem_type))
+    return [to_numpy(item, output) for item in value]
 
 
 def run(model, feeds):
@@ -80,8 +87,9 @@ def run(model, feeds):
     {context}executable = tvm.compile(mod, target=target{pipeline})
     vm = relax.VirtualMachine(executable, device)
     names = [value.name for value in model.graph.input if value.name in feeds]
-    result = to_numpy(vm["main"](*[tvm.runtime.tensor(feeds[name], device) for name in names]))
-    return result if len(model.graph.output) > 1 else [result]
+    result = vm["main"](*[tvm.runtime.tensor(feeds[name], device) for name in names])
+    results = result if len(model.graph.output) > 1 else [result]
+    return [to_numpy(value, output) for value, output in zip(results, model.graph.output)]
 """
 
 
@@ -160,8 +168,9 @@ class Tvm(Compiler):
             with job.stage("run"):
                 result = machine["main"](*arguments)
                 device.sync()
-            outputs = _to_numpy(result)
-            return list(outputs) if len(job.model.graph.output) > 1 else [outputs]
+            declared = job.model.graph.output
+            results = result if len(declared) > 1 else [result]
+            return [_to_numpy(*pair) for pair in zip(results, declared, strict=True)]
 
         return run
 
@@ -246,8 +255,9 @@ def _to_tensor(name: str, value: Any, device: Any) -> Any:
         raise Unsupported(f"the Python API cannot take a tensor of {value.dtype}") from None
 
 
-def _to_numpy(value: Any) -> Any:
+def _to_numpy(value: Any, output: Any) -> Any:
     import numpy as np
+    from onnx.helper import tensor_dtype_to_np_dtype
 
     from diffbench.backends.job import Unsupported
 
@@ -258,6 +268,9 @@ def _to_numpy(value: Any) -> Any:
             raise Unsupported(f"the Python API cannot return a tensor of {value.dtype}") from None
     if type(value).__name__ in ("Shape", "ShapeTuple"):
         return np.array(list(value), np.int64)
+    if isinstance(value, int | float) and (declared := output.type.tensor_type.elem_type):
+        # A scalar comes back as a Python number, which has lost its width.
+        return np.array(value).astype(tensor_dtype_to_np_dtype(declared))
     if isinstance(value, Iterable) and not isinstance(value, str):
-        return [_to_numpy(item) for item in value]
+        return [_to_numpy(item, output) for item in value]
     return value

@@ -12,27 +12,34 @@ from diffbench.graphs.errors import require
 from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.ir import Array, Shape, Tensor
 from diffbench.graphs.rules import rounding
+from diffbench.graphs.rules.batches import affordable, draw_divisor
 from diffbench.graphs.rules.windows import draw_image, draw_windows, geometry, windows
 
 # Windows are copied into a matrix for BLAS, at most this many elements (32 MB) at a time.
 _PATCH_ELEMENTS = 1 << 22
 
 
-def _draw(b: Builder) -> Draft:
-    x = draw_image(b)
+def draw_filters(b: Builder, x: Tensor) -> tuple[Shape, dict[str, Any]]:
+    """The shape of the weights, and the attributes."""
     channels = x.shape[1]
     kernel, attrs = draw_windows(b, x.shape)
     group = 1
     if b.chance(0.4):
-        divisors = range(1, min(channels, b.settings.max_length) + 1)
-        attrs["group"] = group = b.choice([n for n in divisors if channels % n == 0])
-    filters = group * max(b.length(1) // group, 1)
-    weights = b.shaped(x.dtype, (filters, channels // group, *kernel))
-    bias = b.shaped(x.dtype, (filters,)) if b.chance() else None
-    return Draft((x, weights, bias), attrs | b.optional(kernel_shape=kernel))
+        attrs["group"] = group = draw_divisor(b, channels)
+    filters = affordable(b.length(1), x.shape[0], *x.shape[2:])
+    filters = group * max(affordable(filters, channels // group, *kernel) // group, 1)
+    return (filters, channels // group, *kernel), attrs
 
 
-def _shape(call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Shape:
+def _draw(b: Builder) -> Draft:
+    x = draw_image(b)
+    shape, attrs = draw_filters(b, x)
+    weights = b.shaped(x.dtype, shape)
+    bias = b.shaped(x.dtype, shape[:1]) if b.chance() else None
+    return Draft((x, weights, bias), attrs | b.optional(kernel_shape=shape[2:]))
+
+
+def conv_shape(call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Shape:
     kernel, group = w.shape[2:], call["group"]
     axes = geometry(call, x.shape, kernel)
     require(call.get("kernel_shape", kernel) == kernel, "kernel_shape contradicts the weights")
@@ -44,7 +51,7 @@ def _shape(call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Shap
     return (x.shape[0], w.shape[0], *[axis.output for axis in axes])
 
 
-def _conv(call: Call, x: Array, w: Array, bias: Array | None = None) -> Array:
+def convolve(call: Call, x: Array, w: Array, bias: Array | None = None) -> Array:
     axes = geometry(call, x.shape, w.shape[2:])
     count, group, batch = len(axes), call["group"], len(x)
     output = [axis.output for axis in axes]
@@ -65,7 +72,9 @@ def _conv(call: Call, x: Array, w: Array, bias: Array | None = None) -> Array:
 
 
 def _error(call: Call, y: Array, x: Estimate, w: Estimate, bias: Estimate | None = None) -> Array:
-    magnitude = _conv(call, np.abs(x.value), np.abs(w.value), np.abs(bias.value) if bias else None)
+    magnitude = convolve(
+        call, np.abs(x.value), np.abs(w.value), np.abs(bias.value) if bias else None
+    )
     return rounding.summation(call, magnitude, prod(w.value.shape[1:]) + 1)
 
 
@@ -73,7 +82,7 @@ def _reach(call: Call, masks: Sequence[Any], values: Sequence[Any]) -> Any:
     x, w, *bias = masks
     # A weight taints its whole filter: padding is multiplied by it too.
     filters = w.any(tuple(range(1, w.ndim))) | (False if not bias or bias[0] is None else bias[0])
-    return _conv(call, x.astype(np.float32), np.ones(w.shape, np.float32), filters) > 0
+    return convolve(call, x.astype(np.float32), np.ones(w.shape, np.float32), filters) > 0
 
 
-declare("Conv", draw=_draw, shape=_shape, meaning=_conv, error=_error, reach=_reach, since=1)
+declare("Conv", draw=_draw, shape=conv_shape, meaning=convolve, error=_error, reach=_reach, since=1)

@@ -8,11 +8,13 @@ import numpy as np
 
 from diffbench.graphs.builder import MAX_ELEMENTS, Builder
 from diffbench.graphs.declaration import Call, Draft, declare
+from diffbench.graphs.domains import ANY, Domain
 from diffbench.graphs.dtypes import FLOATS
 from diffbench.graphs.errors import Invalid, Unspecified, require
 from diffbench.graphs.estimate import Estimate
-from diffbench.graphs.ir import Array, Shape, Tensor
+from diffbench.graphs.ir import Array, DType, Shape, Tensor
 from diffbench.graphs.rules import rounding
+from diffbench.graphs.rules.batches import affordable
 from diffbench.graphs.rules.draws import broadcasting_to, partner_shape
 from diffbench.graphs.rules.shapes import require_broadcasts_to, try_broadcast
 
@@ -34,8 +36,8 @@ def _product_reach(a: Array, b: Array) -> Any:
     return (rows @ np.ones_like(columns)) | (np.ones_like(rows) @ columns)
 
 
-def _draw_matmul(b: Builder) -> Draft:
-    left = b.operand(min_rank=1)
+def draw_right(b: Builder, left: Tensor, dtype: DType, domain: Domain = ANY) -> Tensor:
+    """An operand by which `left` can be multiplied."""
     inner = left.shape[-1]
 
     def fits(shape: Shape) -> bool:
@@ -45,12 +47,21 @@ def _draw_matmul(b: Builder) -> Draft:
     def new() -> Shape:
         if b.settings.max_rank == 1 or b.chance(0.15):
             return (inner,)
-        return (*partner_shape(b, left.shape[:-2]), inner, b.length())
+        batch, columns = partner_shape(b, left.shape[:-2]), b.length()
+        if not fits((*batch, inner, 1)) or prod(batch) * inner > MAX_ELEMENTS:
+            batch = ()
+        rows = prod(_product_shape(left.shape, (*batch, inner, 1)) or ())
+        return (*batch, inner, affordable(affordable(columns, rows), *batch, inner))
 
-    return Draft((left, b.operand(dtype=left.dtype, where=fits, new=new)))
+    return b.operand(dtype=dtype, where=fits, new=new, domain=domain)
 
 
-def _matmul_shape(call: Call, a: Tensor, b: Tensor) -> Shape:
+def _draw_matmul(b: Builder) -> Draft:
+    left = b.operand(min_rank=1)
+    return Draft((left, draw_right(b, left, left.dtype)))
+
+
+def matmul_shape(call: Call, a: Tensor, b: Tensor) -> Shape:
     shape = _product_shape(a.shape, b.shape)
     if shape is None:
         raise Invalid(f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
@@ -64,7 +75,7 @@ def _matmul_error(call: Call, y: Array, a: Estimate, b: Estimate) -> Array:
 declare(
     "MatMul",
     draw=_draw_matmul,
-    shape=_matmul_shape,
+    shape=matmul_shape,
     meaning=lambda call, a, b: a @ b,
     error=_matmul_error,
     reach=lambda call, masks, values: _product_reach(*masks),
@@ -93,7 +104,7 @@ def _draw_gemm(b: Builder) -> Draft:
         where=lambda shape: (
             shape[shared] == inner and prod(rows) * shape[1 - shared] <= MAX_ELEMENTS
         ),
-        new=lambda: (b.length(), inner) if shared else (inner, b.length()),
+        new=lambda: (inner, affordable(b.length(), *rows))[:: -1 if shared else 1],
     )
     result = (*rows, right.shape[1 - shared])
     addend = broadcasting_to(b, left.dtype, result) if b.chance(0.7) else None

@@ -1,17 +1,21 @@
 """Sliding windows, for convolution and pooling: their attributes, geometry and contents."""
 
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from diffbench.graphs.builder import Builder
+from diffbench.graphs.builder import MAX_ELEMENTS, Builder
 from diffbench.graphs.declaration import Call
+from diffbench.graphs.domains import ANY, Domain
 from diffbench.graphs.errors import Invalid, Unspecified, require
 from diffbench.graphs.ir import Array, Shape, Tensor
 
-_SAME = ("SAME_UPPER", "SAME_LOWER")
-_PADDINGS = ("NOTSET", "NOTSET", "NOTSET", "VALID", *_SAME)
+SAME = ("SAME_UPPER", "SAME_LOWER")
+PADDINGS = ("NOTSET", "NOTSET", "NOTSET", "VALID", *SAME)
+# The judge copies every window, so a drawn kernel has at most this many elements.
+MAX_TAPS = 128
 # From this opset, MaxPool and AveragePool drop a last window that starts beyond the input.
 _DROPS_LATE_WINDOWS = 22
 
@@ -38,40 +42,51 @@ class Axis(NamedTuple):
         return max(0, end - self.before - self.length - self.after)
 
 
-def geometry(call: Call, shape: Shape, kernel: Shape) -> list[Axis]:
-    """The windows over an input of shape (batch, channels, *spatial)."""
+def placement(call: Call, shape: Shape, kernel: Shape) -> tuple[Shape, Shape, Shape, str]:
+    """The strides, dilations, pads and auto_pad, with their defaults."""
     count = len(shape) - 2
     strides = call.get("strides") or (1,) * count
     dilations = call.get("dilations") or (1,) * count
     pads = call.get("pads") or (0,) * (2 * count)
-    padding, ceil = call["auto_pad"], call.get("ceil_mode")
+    padding = call.get("auto_pad", "NOTSET")
     require(count >= 1, "the input has no spatial axis")
     require(
         len(kernel) == len(strides) == len(dilations) == count and len(pads) == 2 * count,
         "the kernel, strides, dilations and pads must match the spatial axes",
     )
     require(min(*kernel, *strides, *dilations) >= 1 and min(pads) >= 0, "a size is out of range")
-    if padding not in _PADDINGS:
+    if padding not in PADDINGS:
         raise Invalid(f"auto_pad cannot be {padding!r}")
     if padding != "NOTSET" and any(pads):
         raise Unspecified("both auto_pad and pads are set")
+    return strides, dilations, pads, padding
+
+
+def split_padding(total: int, padding: str) -> tuple[int, int]:
+    """Before and after. Only SAME_UPPER puts the odd one after."""
+    before = total // 2 if padding == "SAME_UPPER" else total - total // 2
+    return before, total - before
+
+
+def geometry(call: Call, shape: Shape, kernel: Shape) -> list[Axis]:
+    """The windows over an input of shape (batch, channels, *spatial)."""
+    strides, dilations, pads, padding = placement(call, shape, kernel)
+    count, ceil = len(kernel), call.get("ceil_mode")
     axes = []
     for i, length in enumerate(shape[2:]):
         stride, before, after = strides[i], pads[i], pads[count + i]
         extent = (kernel[i] - 1) * dilations[i] + 1
-        if padding in _SAME:
+        if padding in SAME:
             total = _same_padding(length, extent, stride)
             # Read literally, the formula crops the input; most tools pad nothing. At -1 both agree.
             if total < -1:
                 raise Unspecified("auto_pad asks for negative padding")
-            total = max(total, 0)
-            before = total // 2 if padding == "SAME_UPPER" else total - total // 2
-            after = total - before
+            before, after = split_padding(max(total, 0), padding)
         room = length + before + after - extent
         if room < 0:
             raise Unspecified("the window is larger than the padded input")
         output = room // stride + 1
-        if ceil and room % stride and padding not in _SAME:
+        if ceil and room % stride and padding not in SAME:
             if padding == "VALID":
                 raise Unspecified("the text and ONNX's inference differ on VALID with ceil_mode")
             output += 1
@@ -109,23 +124,26 @@ def _padded(x: Array, pads: list[tuple[int, int]], fill: Any) -> Array:
     return result
 
 
-def draw_image(b: Builder) -> Tensor:
+def draw_image(b: Builder, domain: Domain = ANY) -> Tensor:
     """An operand with one to three spatial axes, which is what runtimes implement."""
-    return b.operand(min_rank=3, max_rank=5, nonempty=True)
+    return b.operand(min_rank=3, max_rank=5, nonempty=True, domain=domain)
 
 
 def draw_windows(b: Builder, shape: Shape) -> tuple[Shape, dict[str, Any]]:
     """A kernel shape, and the attributes that place it, avoiding what `geometry` finds open."""
-    padding = b.choice(_PADDINGS)
-    explicit, same = padding == "NOTSET", padding in _SAME
-    padded = explicit and b.chance(0.7)
+    padding = b.choice(PADDINGS)
+    explicit, same = padding == "NOTSET", padding in SAME
+    # Padding can double each axis.
+    padded = explicit and b.chance(0.7) and prod(shape) <= MAX_ELEMENTS // 2
     strided = b.chance(0.6)
     # Runtimes refuse or miscompute SAME with dilation; were it common, it would hide other faults.
     dilated = b.has("dilations") and b.chance(0.05 if same else 0.35)
     ceil = explicit and b.has("ceil_mode") and b.chance(0.4)
-    kernels, strides, dilations, befores, afters = [], [], [], [], []
+    kernels: list[int] = []
+    strides, dilations, befores, afters = [], [], [], []
     for length in shape[2:]:
         kernel = b.integer(1, min(length + 1 if padded or same else length, b.settings.max_length))
+        kernel = min(kernel, MAX_TAPS // prod(kernels))
         # ONNX Runtime refuses to pool with as much padding as kernel.
         before = b.integer(max(kernel - length, 0), kernel - 1) if padded else 0
         after = b.integer(0, kernel - 1) if padded else 0

@@ -166,14 +166,16 @@ movement(
 def _draw_space_to_depth(b: Builder) -> Draft:
     block = b.integer(1, min(3, b.settings.max_length))
 
-    def whole_blocks() -> int:
-        return max(b.length() // block, 1) * block
+    def whole_blocks() -> Shape:
+        blocks = [max(b.length() // block, 1) for _ in range(2)]
+        batch, channels, rows, columns = fitted((*b.shape(2, 2), *blocks), room((block, block)))
+        return batch, channels, rows * block, columns * block
 
     x = b.operand(
         min_rank=4,
         max_rank=4,
         where=lambda shape: shape[2] % block == shape[3] % block == 0,
-        new=lambda: (b.length(), b.length(), whole_blocks(), whole_blocks()),
+        new=whole_blocks,
     )
     return Draft((x,), {"blocksize": block, **b.optional(mode=b.choice(("DCR", "CRD")))})
 

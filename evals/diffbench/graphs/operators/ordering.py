@@ -91,7 +91,7 @@ def _top_k_shape(call: Call, x: Tensor, k: Tensor) -> Shape:
     return with_length(x.shape, axis, count)
 
 
-def _order(call: Call, x: Array) -> Any:
+def _order(call: Call, x: Array) -> Array:
     return _keys(x, call["largest"]).argsort(call["axis"], kind="stable")
 
 
@@ -100,7 +100,7 @@ def _top_k(call: Call, x: Array, k: Array) -> list[Array]:
     return [np.take_along_axis(x, indices, call["axis"]), indices]
 
 
-def _overlaps_neighbours(keys: Array, error: Array) -> Array:
+def _overlaps_neighbours(keys: Array, error: Array) -> Any:
     """Which keys, sorted along the first axis, may change places with another."""
     low, high = keys - error, keys + error
     nothing = np.full_like(keys[:1], np.nan)

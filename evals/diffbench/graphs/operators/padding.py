@@ -6,6 +6,7 @@ import numpy as np
 
 from diffbench.graphs.builder import MAX_ELEMENTS, Builder
 from diffbench.graphs.declaration import Call, Draft
+from diffbench.graphs.dtypes import INT64
 from diffbench.graphs.errors import Unspecified, require
 from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.ir import Array, Shape, Tensor
@@ -152,7 +153,8 @@ def _draw_center_crop_pad(b: Builder) -> Draft:
     for axis in axes:
         length = max(shape[axis] + b.integer(-3, 3), 1) if b.chance() else b.length(1)
         shape = with_length(shape, axis, min(length, room(with_length(shape, axis, 1))))
-    window = b.constant([shape[axis] for axis in axes], b.dtype(1))
+    # ONNX's own function body fails on int32, and so does every tool that inlines it.
+    window = b.constant([shape[axis] for axis in axes], b.dtype(1) if b.chance(0.1) else INT64)
     return Draft((x, window), {} if implicit else {"axes": spelled(b, axes, x.rank)})
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from diffbench.graphs.builder import Builder
 from diffbench.graphs.declaration import Call, Draft, Specials, declare
 from diffbench.graphs.domains import ANY, NON_NEGATIVE, Domain
-from diffbench.graphs.dtypes import FLOATS, LIMITS
+from diffbench.graphs.dtypes import FLOAT32, FLOATS, LIMITS
 from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.ir import Array, Shape, Tensor
 from diffbench.graphs.rules import rounding
@@ -36,14 +36,22 @@ class Over:
         return fold.reduce(x, self.axes, x.dtype, keepdims=self.keep, **options)
 
 
-def _draw(b: Builder, nonempty: bool, domain: Domain) -> Draft:
-    x = bounded_operand(b, nonempty=nonempty, domain=domain)
+def _real_operand(b: Builder, domain: Domain = ANY) -> Tensor:
+    """Logarithms of integers were allowed until opset 28, but never given a meaning."""
+    reals = [dtype for dtype in b.dtypes() if dtype in FLOATS]
+    dtype = None if len(reals) == len(b.dtypes()) else b.choice(reals or [FLOAT32])
+    return bounded_operand(b, domain=domain, dtype=dtype)
+
+
+def _draw(b: Builder, x: Tensor) -> Draft:
     rank = x.rank
     attrs = b.optional(keepdims=b.integer(0, 1))
     if not rank or b.chance(0.15):
         attrs |= b.optional(noop_with_empty_axes=b.integer(0, 1))
         empty_list = not b.has("axes") and b.chance(0.3)
         return Draft((x, b.constant([]) if empty_list else None), attrs)
+    if b.chance(0.1):  # It must be ignored when there are axes.
+        attrs |= b.optional(noop_with_empty_axes=1)
     return listed(b, x, "axes", spelled(b, some_axes(b, rank), rank), **attrs)
 
 
@@ -62,8 +70,7 @@ def _reduction(
     name: str,
     meaning: Callable[[Over, Array], Any],
     *,
-    nonempty: bool = False,
-    domain: Domain = ANY,
+    operand: Callable[[Builder], Tensor] = bounded_operand,
     specials: Specials = Specials.INFINITIES,
     **fields: Any,
 ) -> None:
@@ -79,7 +86,7 @@ def _reduction(
         fields[field] = adapted(fields[field])
     declare(
         name,
-        draw=lambda b: _draw(b, nonempty, domain),
+        draw=lambda b: _draw(b, operand(b)),
         shape=_shape,
         meaning=lambda call, x, axes=None: meaning(Over(call, x.shape, axes), x),
         reach=_reach,
@@ -123,7 +130,7 @@ _reduction(
     lambda over, x: over(np.add, x) / np.float64(over.terms),
     error=lambda call, over, y, x: sum_error(call, over, y, x) / over.terms + np.abs(y),
     doubt=lambda call, over, y, x: _beyond_float64(call, y * over.terms),
-    nonempty=True,
+    operand=lambda b: bounded_operand(b, nonempty=True),
     wraps=True,
 )
 _reduction(
@@ -161,7 +168,7 @@ _reduction(
     error=_log_sum_error,
     doubt=_log_sum_doubt,
     pole=lambda call, over, y, x: over(np.logical_and, x == 0),
-    domain=NON_NEGATIVE,
+    operand=lambda b: _real_operand(b, NON_NEGATIVE),
     monotone=True,
 )
 
@@ -185,6 +192,7 @@ def _log_sum_exp_error(call: Call, over: Over, y: Array, x: Array) -> Array:
 _reduction(
     "ReduceLogSumExp",
     _log_sum_exp,
+    operand=_real_operand,
     error=_log_sum_exp_error,
     # For integers, even log(exp(5)) may be truncated to 4.
     doubt=lambda call, over, y, x: np.bool_(call.dtype not in FLOATS),

@@ -24,6 +24,12 @@ from diffbench.graphs.rules.shapes import (
 _CLAMPING_OPSET = 13
 
 
+def _draw_step(b: Builder, length: int, dtype: DType) -> int:
+    if b.chance(0.85):
+        return b.choice((1, 1, -1, -1, 2, -2, 3, -3))
+    return b.choice((1, -1)) * b.choice((length + 1, length + 1, int(LIMITS[dtype].largest)))
+
+
 def _draw_bounds(b: Builder, length: int, step: int, dtype: DType) -> tuple[int, int]:
     """A start and an end, in any of the spellings that clamping makes equal."""
 
@@ -38,7 +44,7 @@ def _draw_bounds(b: Builder, length: int, step: int, dtype: DType) -> tuple[int,
 
     low = 0 if b.chance(0.4) else b.integer(0, max(length - 1, 0))
     high = length if b.chance(0.4) else b.integer(min(low + 1, length), length)
-    if b.chance(0.06):
+    if b.chance(0.08):
         low, high = b.choice(((high, low), (low, low), (high, high)))
     start, end = (low, high) if step > 0 else (high - 1, low - 1)
     return spell(start, True), spell(end, False)
@@ -51,7 +57,7 @@ def _draw_slice(b: Builder) -> Draft:
     starts, ends, steps = [], [], []
     for axis in axes:
         length = x.shape[axis]
-        steps.append(b.choice((1, 1, -1, -1, 2, -2, 3, -3, length + 1, ~length)) if stepped else 1)
+        steps.append(_draw_step(b, length, dtype) if stepped else 1)
         start, end = _draw_bounds(b, length, steps[-1], dtype)
         if b.opset < _CLAMPING_OPSET and steps[-1] < 0:
             start = max(start, -length)

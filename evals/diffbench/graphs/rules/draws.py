@@ -104,9 +104,11 @@ def bounded_operand(
     max_rank: int = ANY_RANK,
     nonempty: bool = False,
     domain: Domain = ANY,
+    dtype: DType | None = None,
 ) -> Tensor:
     """A first operand for an operator that can turn an empty tensor into a full one."""
     return b.operand(
+        dtype=dtype,
         min_rank=min_rank,
         max_rank=max_rank,
         nonempty=nonempty,

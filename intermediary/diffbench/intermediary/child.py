@@ -40,8 +40,8 @@ def _main() -> None:
 
     try:
         if order := sys.stdin.readline():
-            with _service(json.loads(order)):
-                answer()
+            with _service(json.loads(order)) as address:
+                answer(address=address)
                 sys.stdin.read()
     except (BadInput, BenchFailure) as error:
         answer(error=str(error), bad_input=isinstance(error, BadInput))

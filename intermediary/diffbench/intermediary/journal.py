@@ -14,22 +14,11 @@ from diffbench.intermediary.ledger import Ledger
 from diffbench.sdk.errors import BenchFailure, first_line
 from diffbench.sdk.identity import tool_identifiers
 from diffbench.sdk.values import encode_struct
-from diffbench.sdk.verdicts import Verdict
+from diffbench.sdk.verdicts import SEVERITY, Verdict
 from diffbench.v1 import result_pb2 as pb
 from diffbench.v1.eval_pb2 import Progress
 from diffbench.v1.intermediary_pb2 import Event, RoundRecord, RunFinished, RunStarted
 from diffbench.v1.value_pb2 import Struct
-
-# GradBench's order: the first that applies is the run's outcome.
-_SEVERITY = (
-    pb.OUTCOME_ERROR,
-    pb.OUTCOME_TIMEOUT,
-    pb.OUTCOME_INTERRUPT,
-    pb.OUTCOME_UNDEFINED,
-    pb.OUTCOME_FAILURE,
-    pb.OUTCOME_INVALID,
-    pb.OUTCOME_SUCCESS,
-)
 
 
 class Journal:
@@ -90,7 +79,7 @@ class Journal:
 
     async def finish(self, message: str) -> None:
         finished = RunFinished(
-            outcome=next(outcome for outcome in _SEVERITY if outcome in self._outcomes),
+            outcome=min(self._outcomes, key=SEVERITY.index),
             message=message,
             counters=self._totals(),
             findings=self._ledger.findings,

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -30,12 +31,12 @@ def local_bench(
     evals: Sequence[str] = (),
     tools: Sequence[str] = (),
     *,
-    jobs: int = 1,
     database: str = "",
     address: str = "",
 ) -> Iterator["Client"]:
-    """A client of a new bench that has these evals, each in `jobs` processes, and tools.
+    """A client of a new bench that has these evals and tools.
 
+    An eval gets one process each time that it is named, and a campaign runs one job in each.
     The intermediary listens on a private socket unless `address` is given. No process or socket
     outlives the block, or this process.
     """
@@ -48,15 +49,17 @@ def local_bench(
     with _Fleet() as fleet:
         registry = {
             "tools": {service: fleet.start("tool", service) for service in services},
-            "evals": {name: [fleet.start("eval", name) for _ in range(jobs)] for name in evals},
+            "evals": {
+                name: [fleet.start("eval", name) for _ in range(count)]
+                for name, count in Counter(evals).items()
+            },
         }
         database = database or os.environ.get("DIFFBENCH_DB", "")
-        target = fleet.start("intermediary", "", address, database=database, **registry)
+        fleet.start("intermediary", "", address, database=database, **registry)
         # Imported late, while the services start.
         from diffbench.sdk.client import Client
 
-        fleet.wait_until_ready()
-        with Client(target) as client:
+        with Client(fleet.wait_until_ready()["intermediary"]) as client:
             yield client
 
 
@@ -105,14 +108,18 @@ class _Fleet:
         _send(child, {"kind": kind, "name": name, "address": address, **order})
         return address
 
-    def wait_until_ready(self) -> None:
+    def wait_until_ready(self) -> dict[str, str]:
+        """The address that each service has bound."""
+        addresses = {}
         # The last started is the quickest to fail.
         for title, child in reversed(self._children):
             assert child.stdout
             if not (line := child.stdout.readline()):
                 raise BenchFailure(f"the {title} service ended with status {child.wait()}")
-            if answer := json.loads(line):
+            if "error" in (answer := json.loads(line)):
                 raise (BadInput if answer["bad_input"] else BenchFailure)(answer["error"])
+            addresses[title] = answer["address"]
+        return addresses
 
 
 def _send(child: subprocess.Popen[bytes], order: Mapping[str, object]) -> None:

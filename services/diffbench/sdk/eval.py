@@ -12,7 +12,7 @@ from diffbench.v1 import eval_pb2, tool_pb2
 from diffbench.v1.result_pb2 import BenchmarkCase
 
 
-class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class Options(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     """Subclass it to declare an eval's options, with their types, bounds and defaults."""
 
 

@@ -28,6 +28,12 @@ class ToolSpec:
         """The name under which the service for this spec is registered."""
         return tool_label(self.name, self.launch_options)
 
+    def with_settings(self, settings: Mapping[str, str]) -> str:
+        """The label of the same service, with `settings` beneath this spec's own."""
+        travelling = {key: value for key, value in settings.items() if key not in _LAUNCH_OPTIONS}
+        label = tool_label(self.name, {**travelling, **self.settings, **self.launch_options})
+        return f"grpc://{self.address}{label.replace(':', '?', 1)}" if self.address else label
+
 
 def tool_label(name: str, options: Mapping[str, str]) -> str:
     pairs = ",".join(f"{key}={value}" for key, value in sorted(options.items()))

@@ -5,6 +5,17 @@ from typing import Self
 
 from diffbench.v1 import result_pb2, tool_pb2
 
+# GradBench's order: the first that applies is the run's outcome.
+SEVERITY = (
+    result_pb2.OUTCOME_ERROR,
+    result_pb2.OUTCOME_TIMEOUT,
+    result_pb2.OUTCOME_INTERRUPT,
+    result_pb2.OUTCOME_UNDEFINED,
+    result_pb2.OUTCOME_FAILURE,
+    result_pb2.OUTCOME_INVALID,
+    result_pb2.OUTCOME_SUCCESS,
+)
+
 
 class Verdict(StrEnum):
     OK = "ok"

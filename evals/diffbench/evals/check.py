@@ -1,0 +1,191 @@
+"""Which tool gets a user's model wrong, and at which node."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+from diffbench.evals.backend import Backend, Observation
+from diffbench.evals.findings.signature import short_id
+from diffbench.evals.uploads import Example, Upload, UploadOptions, examples
+from diffbench.graphs.blame import blame
+from diffbench.graphs.judge import Judge
+from diffbench.sdk.errors import BadInput
+from diffbench.sdk.eval import Eval
+from diffbench.sdk.identity import benchmark_case
+from diffbench.sdk.session import Session
+from diffbench.sdk.verdicts import Verdict
+from diffbench.v1 import eval_pb2, tool_pb2
+from diffbench.v1.result_pb2 import BenchmarkCase
+
+# The `expected_output_id` of whatever the judge decides.
+JUDGE_ID = "eb80c527-26e8-4e04-bbf5-ccdf9441d828"
+
+
+class Check(Eval[UploadOptions]):
+    """Reports once for each model. docs/check.md lists the fields."""
+
+    name = "check"
+    id = "8fca1c03-734d-46b4-a7fc-1799d9a0c307"
+    mode = eval_pb2.MODE_CHECK
+    requires = (tool_pb2.CAPABILITY_ONNX,)
+    options_type = UploadOptions
+
+    def run(self, session: Session) -> None:
+        backends = [Backend(tool, isolated=True) for tool in session.tools]
+        for upload in self.options.models:
+            if session.stopping.is_set():
+                return
+            try:
+                reports = [
+                    self._check(session, backends, upload, example)
+                    for example in examples(session, upload, self.options)
+                ]
+            except BadInput as error:
+                session.report({"path": upload.name, "problem": str(error)})
+            else:
+                session.report({"path": upload.name, **_worst(reports)})
+
+    def _check(
+        self, session: Session, backends: Sequence[Backend], upload: Upload, example: Example
+    ) -> dict[str, Any]:
+        judge, feeds = example.judge, example.judge.case.feeds
+        if judge.invalid:
+            inputs = (
+                "the made-up inputs (pass --input or --dim)" if example.made_up else "its inputs"
+            )
+            raise BadInput(f"not valid ONNX with {inputs}: {judge.invalid}")
+        with ThreadPoolExecutor(len(backends)) as pool:
+            answers = [pool.submit(b.run, example.model, feeds, upload.name) for b in backends]
+            decided = judge.decided
+            raw = [answer.result() for answer in answers]
+        someone_ran = any(seen.outputs is not None for seen in raw)
+        observed = [_fair(seen.judged(judge), example, someone_ran) for seen in raw]
+        tools = {}
+        for backend, seen in zip(backends, observed, strict=True):
+            session.analyse(seen.round_id, self._case(upload, example), seen.verdict, seen.message)
+            tools[backend.tool.label] = _describe(backend, seen, upload, judge)
+        differences = _differences(example, dict(zip(tools, observed, strict=True)))
+        return {
+            "decided": decided,
+            "disagree": bool(differences),
+            "differences": differences,
+            "unknown_operators": judge.unknown_operators,
+            "made_up_inputs": {name: list(feeds[name].shape) for name in example.made_up},
+            "tools": tools,
+        }
+
+    def _case(self, upload: Upload, example: Example) -> BenchmarkCase:
+        inputs: dict[str, object] = {"sha256": example.data_set.inputs}
+        if example.made_up:
+            inputs |= {"seed": self.options.seed, "dims": self.options.dims}
+        supplied = example.data_set.outputs
+        return benchmark_case(
+            upload.name,
+            model_id={"sha256": upload.digest},
+            input_id=inputs,
+            expected_output_id={"judge": JUDGE_ID, "sha256": supplied} if supplied else JUDGE_ID,
+        )
+
+
+def _fair(seen: Observation, example: Example, someone_ran: bool) -> Observation:
+    """Withdraws an accusation that rests on a guess, and adds one that supplied outputs support."""
+    judge = example.judge
+    if seen.verdict == Verdict.ERROR and not seen.false_refusal:
+        doubt = ""
+        if example.objection:
+            doubt = f"ONNX's checker rejects the model too: {example.objection}"
+        elif judge.unknown_operators and not someone_ran and not example.supplied_outputs:
+            doubt = (
+                "No tool ran it and the judge cannot, so the model or its inputs may be at fault."
+            )
+        if doubt:
+            return replace(seen, verdict=Verdict.UNDECIDED, message=f"{seen.message}\n{doubt}")
+    if seen.outputs is not None and example.supplied_outputs and not seen.verdict.accuses:
+        supplied = _with_supplied(example, seen.outputs)
+        if difference := judge.unexplained_difference(seen.outputs, supplied):
+            message = f"It differs from the supplied outputs: {difference}"
+            return replace(
+                seen, verdict=_kind_of_difference(seen.outputs, supplied), message=message
+            )
+        complete = len(example.supplied_outputs) == len(seen.outputs)
+        if judge.unknown_operators and complete:
+            return replace(seen, verdict=Verdict.OK, message="It matches the supplied outputs.")
+    return seen
+
+
+def _with_supplied(example: Example, others: Sequence[Any]) -> list[Any]:
+    ports = example.judge.case.graph.outputs
+    return [example.supplied_outputs.get(p.name, x) for p, x in zip(ports, others, strict=True)]
+
+
+def _kind_of_difference(outputs: Sequence[Any], supplied: Sequence[Any]) -> Verdict:
+    pairs = [(a, b) for a, b in zip(outputs, supplied, strict=True) if hasattr(a, "shape")]
+    if any(a.shape != b.shape for a, b in pairs):
+        return Verdict.WRONG_SHAPE
+    return (
+        Verdict.WRONG_DTYPE if any(a.dtype != b.dtype for a, b in pairs) else Verdict.WRONG_RESULT
+    )
+
+
+def _differences(example: Example, observed: Mapping[str, Observation]) -> list[str]:
+    """What is wrong although no tool can be blamed for it."""
+    judge = example.judge
+    unaccused = {
+        label: seen.outputs
+        for label, seen in observed.items()
+        if seen.outputs is not None and not seen.verdict.accuses
+    }
+    differences = [
+        f"{a} and {b} disagree: {difference}"
+        for a, b in combinations(unaccused, 2)
+        if (difference := judge.unexplained_difference(unaccused[a], unaccused[b]))
+    ]
+    if example.supplied_outputs:
+        expectations = map(judge.expectation, range(len(judge.case.graph.outputs)))
+        judgement = judge.compare(_with_supplied(example, [e and e.value for e in expectations]))
+        if Verdict(judgement.verdict).accuses:
+            differences.append(f"The supplied outputs are wrong: {judgement.detail}")
+    return differences
+
+
+def _describe(backend: Backend, seen: Observation, upload: Upload, judge: Judge) -> dict[str, Any]:
+    tool = backend.tool.description
+    report = {"verdict": seen.verdict.value, "version": tool.version, "message": seen.message}
+    if seen.outputs is None:
+        report |= {"stage": seen.stage, "node": seen.suspect, "detail": seen.detail}
+    elif seen.verdict.accuses:
+        report["node"] = _faulty_node(backend, judge)
+    if seen.verdict.accuses:
+        fault = {"tool": tool.id, "model": upload.digest, "verdict": seen.verdict.value}
+        report["id"] = short_id(fault)
+    return report
+
+
+def _faulty_node(backend: Backend, judge: Judge) -> str:
+    nodes = judge.case.graph.nodes
+    if len(nodes) == 1:
+        node = nodes[0]
+    elif found := blame(judge.case, lambda variant: backend.run_case(variant).outputs):
+        node = nodes[found.position]
+    else:
+        return ""
+    return f"the {node.op} that computes {', '.join(filter(None, node.outputs))}"
+
+
+def _worst(reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One report for all of a model's data sets."""
+
+    def severity(report: Mapping[str, str]) -> tuple[bool, bool]:
+        return Verdict(report["verdict"]).accuses, report["verdict"] == Verdict.OK
+
+    return reports[0] | {
+        "decided": sum(report["decided"] for report in reports) / len(reports),
+        "disagree": any(report["disagree"] for report in reports),
+        "differences": [line for report in reports for line in report["differences"]],
+        "tools": {
+            label: max((report["tools"][label] for report in reports), key=severity)
+            for label in reports[0]["tools"]
+        },
+    }

@@ -1,0 +1,1 @@
+"""From a failure to a finding: reduced, confirmed, identified and written up."""

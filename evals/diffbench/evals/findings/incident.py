@@ -1,0 +1,84 @@
+"""One model that one tool fails on, and the experiments that narrow the cause down."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from diffbench.evals.backend import Backend, Observation
+from diffbench.evals.findings.symptom import Symptom, symptom
+from diffbench.graphs.judge import Judge
+from diffbench.graphs.reduction import reduce, reduce_nodes
+from diffbench.sdk.verdicts import Verdict
+
+# While a hang is reduced, every trial that still hangs costs this. Confirming takes the full limit.
+_HANG_TRIAL_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Incident:
+    backend: Backend
+    judge: Judge
+    seen: Observation
+
+    @cached_property
+    def symptom(self) -> Symptom:
+        return symptom(self.seen, self.judge.case.graph)
+
+    def shrunk(
+        self,
+        *,
+        nodes_only: bool = False,
+        stop: Callable[[], bool],
+        on_pass: Callable[[Judge], None] = lambda judge: None,
+    ) -> "Incident":
+        """The simplest model found with the same symptom. `on_pass` hears of those that work."""
+        best = self
+        backend = replace(self.backend, isolated=False)
+        if self.seen.verdict == Verdict.TIMEOUT:
+            backend = replace(backend, timeout_seconds=_HANG_TRIAL_SECONDS)
+
+        def fails(judge: Judge) -> bool:
+            nonlocal best
+            trial = Incident(self.backend, judge, backend.observe(judge))
+            if trial.symptom == self.symptom:
+                best = trial
+            elif trial.seen.verdict == Verdict.OK:
+                on_pass(judge)
+            return best is trial
+
+        search = reduce_nodes if nodes_only else reduce
+        search(self.judge.case, fails, suspects=[self.seen.suspect], stop=stop)
+        return best
+
+    def confirmed(self) -> "Incident | None":
+        """The same model failing in a fresh worker, on settings that users really run."""
+        stock = replace(self.backend, overlay={}, isolated=True)
+        alternatives = [stock.on(other.settings) for other in stock.tool.description.alternatives]
+        for backend in (stock, *alternatives):
+            seen = backend.observe(self.judge)
+            if seen.verdict.accuses:
+                return Incident(backend, self.judge, seen)
+        return None
+
+    def curing_passes(self) -> list[str]:
+        """A set of passes that cures it when switched off, and from which none can be spared."""
+        backend = replace(self.backend, isolated=False)
+        already = backend.settings.get("disable", "").split("+")
+        suspects = [name for name in backend.tool.description.passes if name not in already]
+
+        def cure(passes: list[str]) -> bool:
+            disable = "+".join(filter(None, [*already, *passes]))
+            return backend.on({"disable": disable}).observe(self.judge).verdict == Verdict.OK
+
+        hopeless = self.seen.stage == "import" or self.seen.verdict == Verdict.TIMEOUT
+        if hopeless or not suspects or not cure(suspects):
+            return []
+        needed: list[str] = []
+        while suspects and not cure(needed):
+            # The shortest run of suspects that cures it ends with one that is needed.
+            ends = range(1, len(suspects))
+            last = bisect_left(ends, True, key=lambda end: cure(needed + suspects[:end]))
+            needed.insert(0, suspects[last])
+            del suspects[last:]
+        return needed

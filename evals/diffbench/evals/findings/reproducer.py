@@ -1,0 +1,57 @@
+"""Writes `repro.py`: one file that shows a bug without diffbench."""
+
+from importlib.resources import files
+from string import Template
+from textwrap import indent
+
+import numpy as np
+
+from diffbench.evals.findings.incident import Incident
+from diffbench.evals.findings.source import PREAMBLE, UNPACK, array_source, model_source
+from diffbench.graphs.judge import Expectation
+from diffbench.sdk.verdicts import Verdict
+
+_TEMPLATE = Template(files(__package__).joinpath("repro.py.template").read_text())
+# Both include importing the tool, which takes a few seconds.
+_HANG_SECONDS = 30
+_PATIENT_SECONDS = 600
+
+
+def reproducer(incident: Incident) -> str:
+    backend, judge, seen = incident.backend, incident.judge, incident.seen
+    graph, feeds = judge.case
+    tool = backend.tool.describe(backend.overlay)
+    expectations = map(judge.expectation, range(len(graph.outputs)))
+    parts = {
+        "model": model_source(graph),
+        "feeds": _lines([f"{name!r}: {array_source(array)}" for name, array in feeds.items()]),
+        "expected": _lines([_expectation(expected) for expected in expectations]),
+    }
+    source = tool.reproducer.source or "raise RuntimeError('this tool supplies no reproducer')"
+    return _TEMPLATE.substitute(
+        parts,
+        tool=repr(tool.name).replace('"', ""),
+        timeout=_HANG_SECONDS if seen.verdict == Verdict.TIMEOUT else _PATIENT_SECONDS,
+        refusal=repr(None if seen.false_refusal else tool.reproducer.refusal_pattern),
+        imports=indent(f"{PREAMBLE}\n{source}", "    "),
+        helpers=f"{UNPACK}\n\n" if any("unpack(" in part for part in parts.values()) else "",
+    )
+
+
+def _lines(items: list[str]) -> str:
+    return "".join(f"\n    {item}," for item in items) + "\n"
+
+
+def _expectation(expected: Expectation | None) -> str:
+    if expected is None:
+        return "(None, 0, False)"
+    value, allowance, decided = expected
+    allowed = array_source(_rounded_up(allowance)) if allowance.any() else "0"
+    mask = "True" if decided.all() else array_source(decided)
+    return f"(\n        {array_source(value)},\n        {allowed},\n        {mask},\n    )"
+
+
+def _rounded_up(allowance: np.ndarray) -> np.ndarray:
+    """Three digits are easier to read, and still never accuse what the judge allows."""
+    rounded = [float(f"{x * 1.006:.3g}") for x in allowance.flat]
+    return np.reshape(rounded, allowance.shape)

@@ -1,0 +1,1 @@
+"""The campaign: generated models against every tool."""

@@ -1,0 +1,169 @@
+"""Generates models, and compares what every tool makes of them with the judge."""
+
+import itertools
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping
+from random import Random
+from typing import Annotated, Any
+
+import msgspec
+
+from diffbench.evals.findings.casebook import Casebook
+from diffbench.evals.findings.incident import Incident
+from diffbench.evals.fuzz.subject import Subject
+from diffbench.graphs.ir import Case
+from diffbench.graphs.judge import Judge
+from diffbench.graphs.recipe import DEFAULT_SECONDS, Recipe
+from diffbench.graphs.surgery import Uncuttable, extract
+from diffbench.graphs.traits import Traits
+from diffbench.sdk.errors import BadInput
+from diffbench.sdk.eval import Eval, Options
+from diffbench.sdk.session import Session
+from diffbench.sdk.verdicts import Verdict
+from diffbench.v1 import eval_pb2, tool_pb2
+
+# How long past its end a campaign may go on reducing the failure in hand.
+_GRACE_SECONDS = 10.0
+# A model that one tool cannot run is tried again without the nodes at fault, this many times.
+_CUTS = 6
+# The share of nodes let through although they are expected to fail, which corrects wide rules.
+_CURIOSITY = 0.001
+_PROGRESS_SECONDS = 0.25
+
+
+class FuzzOptions(Options):
+    # It ends at whichever comes first. With neither, after DEFAULT_SECONDS.
+    seconds: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    count: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    reduce: bool = True
+    recipe: Recipe = msgspec.field(default_factory=Recipe)
+
+
+class Fuzz(Eval[FuzzOptions]):
+    name = "fuzz"
+    id = "9c416ce3-f59d-4691-8426-9bef0d0b116d"
+    mode = eval_pb2.MODE_CAMPAIGN
+    requires = (tool_pb2.CAPABILITY_ONNX,)
+    options_type = FuzzOptions
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        try:
+            self.options.recipe.start()
+        except ValueError as error:
+            raise BadInput(str(error)) from None
+
+    def run(self, session: Session) -> None:
+        _Job(self.options, session).run()
+
+
+class _Job:
+    """Takes every `jobs`-th model of the campaign, one at a time, so it keeps one core busy."""
+
+    def __init__(self, options: FuzzOptions, session: Session) -> None:
+        self._options = options
+        self._session = session
+        seconds = options.seconds or (math.inf if options.count else DEFAULT_SECONDS)
+        self._deadline = time.monotonic() + seconds
+        casebook = Casebook(session)
+        # A tool that needs screening is slow, and is not asked until the others have run a model.
+        tools = sorted(session.tools, key=lambda tool: bool(tool.description.screening))
+        self._subjects = {
+            tool.label: Subject(tool, session, casebook, options.reduce, self._overdue)
+            for tool in tools
+        }
+        self._curiosity = Random(f"{options.recipe.seed}/{session.job}")
+        self._strategy = options.recipe.start(self._avoided)
+        self._counters: Counter[str] = Counter()
+
+    def run(self) -> None:
+        session, reported = self._session, 0.0
+        for index in itertools.count(session.job, session.jobs):
+            now = time.monotonic()
+            over = now > self._deadline or index >= (self._options.count or math.inf)
+            if over or session.stopping.is_set():
+                break
+            if now - reported > _PROGRESS_SECONDS:
+                reported = now
+                session.progress(self._totals())
+            for notice in session.notices():
+                self._subjects[notice["tool"]].learn(notice)
+            self._test(self._strategy.generate(index))
+        session.progress(self._totals())
+
+    def _overdue(self) -> bool:
+        return time.monotonic() > self._deadline + _GRACE_SECONDS or self._session.stopping.is_set()
+
+    def _avoided(self, traits: Traits) -> bool:
+        expected = any(s.steering.expects_failure(traits) for s in self._subjects.values())
+        return expected and self._curiosity.random() > _CURIOSITY
+
+    def _test(self, case: Case) -> None:
+        judge: Judge | None = Judge(case)
+        assert judge
+        self._counters.update(models=1, operators=len(case.graph.nodes))
+        if judge.invalid:
+            self._counters["invalid"] += 1
+            return
+        self._counters.update(
+            elements=judge.elements, elements_decided=round(judge.decided * judge.elements)
+        )
+        wrong: set[str] = set()
+        for _ in range(_CUTS):
+            if judge is None or self._overdue():
+                return
+            if not (at_fault := self._ask_everyone(judge, wrong)):
+                break
+            judge = _without(judge, at_fault)
+        else:
+            return
+        if judge.decided:
+            self._counters["operators_compared"] += len(judge.case.graph.nodes)
+            self._counters["models_compared" if judge.case is case else "models_cut"] += 1
+        for label, subject in self._subjects.items():
+            for incident in subject.second_opinions(None if label in wrong else judge):
+                self._investigate(subject, incident)
+
+    def _ask_everyone(self, judge: Judge, wrong: set[str]) -> Judge | None:
+        """Returns the nodes that kept a tool from running the model, if one could not."""
+        for label, subject in self._subjects.items():
+            seen = subject.quick.observe(judge)
+            incident = Incident(subject.quick, judge, seen)
+            if seen.outputs is None:
+                return self._investigate(subject, incident)
+            if seen.verdict == Verdict.OK:
+                subject.passed(judge)
+            elif seen.verdict.accuses and label not in wrong:
+                wrong.add(label)
+                self._investigate(subject, incident)
+        return None
+
+    def _investigate(self, subject: Subject, incident: Incident) -> Judge:
+        at_fault = subject.investigate(incident)
+        if len(nodes := at_fault.case.graph.nodes) > 1:
+            self._strategy.avoid_pattern(frozenset(node.op for node in nodes))
+        return at_fault
+
+    def _totals(self) -> dict[str, float]:
+        totals = Counter(self._counters)
+        for subject in self._subjects.values():
+            totals.update(subject.counters)
+            if subject.quick.overlay:
+                totals["screened_tool_nanoseconds"] += subject.nanoseconds
+                totals["stock_nanoseconds"] += subject.stock_nanoseconds
+        return dict(totals)
+
+
+def _without(judge: Judge, at_fault: Judge) -> Judge | None:
+    """The model without the last of the nodes at fault, whose results become leaves."""
+    doomed = set(at_fault.case.graph.nodes[-1].outputs) - {""}
+    nodes = judge.case.graph.nodes
+    keep = [index for index, node in enumerate(nodes) if doomed.isdisjoint(node.outputs)]
+    if not 0 < len(keep) < len(nodes):
+        return None
+    try:
+        return Judge(extract(judge.case, keep, judge.values))
+    except Uncuttable:
+        return None

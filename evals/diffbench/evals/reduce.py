@@ -1,0 +1,48 @@
+"""Turns a user's failing model into a finding."""
+
+from diffbench.evals.backend import Backend
+from diffbench.evals.findings.casebook import Casebook
+from diffbench.evals.findings.incident import Incident
+from diffbench.evals.uploads import Example, UploadOptions, examples
+from diffbench.sdk.errors import BadInput
+from diffbench.sdk.eval import Eval
+from diffbench.sdk.session import Session
+from diffbench.v1 import eval_pb2, tool_pb2
+
+
+class Reduce(Eval[UploadOptions]):
+    """Reports each tool's verdict on each model, and adds a finding for each that is a fault."""
+
+    name = "reduce"
+    id = "153272c9-9d69-46f3-b6ea-bb17bc8a1b57"
+    mode = eval_pb2.MODE_CHECK
+    requires = (tool_pb2.CAPABILITY_ONNX,)
+    options_type = UploadOptions
+
+    def run(self, session: Session) -> None:
+        casebook = Casebook(session)
+        for upload in self.options.models:
+            try:
+                for example in examples(session, upload, self.options):
+                    if reason := example.objection or example.judge.invalid:
+                        raise BadInput(f"not valid ONNX with these inputs: {reason}")
+                    for tool in session.tools:
+                        note = _reduce(session, casebook, Backend(tool, isolated=True), example)
+                        session.report({"path": upload.name, "tool": tool.label, "note": note})
+            except BadInput as error:
+                raise BadInput(f"{upload.name}: {error}") from None
+
+
+def _reduce(session: Session, casebook: Casebook, backend: Backend, example: Example) -> str:
+    judge = example.judge
+    seen = backend.run(example.model, judge.case.feeds).judged(judge)
+    if not seen.verdict.accuses:
+        return f"{seen.verdict}, so there is nothing to reduce"
+    # The reducer's models lack the file's annotations, functions and node names.
+    rebuilt = Incident(backend, judge, backend.observe(judge))
+    if rebuilt.seen.verdict != seen.verdict:
+        return f"{seen.verdict}, but not once the graph is rebuilt without its annotations"
+    confirmed = rebuilt.shrunk(stop=session.stopping.is_set).confirmed() or rebuilt
+    casebook.file(confirmed, is_minimal=not session.stopping.is_set())
+    before, after = (len(case.graph.nodes) for case in (judge.case, confirmed.judge.case))
+    return f"{seen.verdict}, reduced from {before} to {after} nodes"

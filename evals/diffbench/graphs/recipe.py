@@ -1,0 +1,38 @@
+"""Generation as users ask for it. `fuzz` and `generate` share these options and their defaults."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from diffbench.graphs.settings import operator_set
+from diffbench.graphs.strategies import STRATEGIES
+from diffbench.graphs.strategies.strategy import Strategy
+
+# How long generation lasts if neither a time nor a count is given.
+DEFAULT_SECONDS = 60.0
+_OVERRIDES = ("min_nodes", "max_nodes", "pick_rate", "max_rank", "max_length", "max_inputs")
+
+
+class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """None leaves a setting to the strategy."""
+
+    strategy: str = "guided"
+    ops: str = "all"
+    focus: tuple[str, ...] = ()
+    seed: int = 0
+    min_nodes: int | None = None
+    max_nodes: int | None = None
+    pick_rate: float | None = None
+    max_rank: int | None = None
+    max_length: int | None = None
+    max_inputs: int | None = None
+
+    def start(self, avoided: Callable[[frozenset[str]], bool] = lambda traits: False) -> Strategy:
+        """Raises ValueError, with one line, for settings that are impossible."""
+        if self.strategy not in STRATEGIES:
+            raise ValueError(f"unknown strategy {self.strategy!r}: use {', '.join(STRATEGIES)}")
+        kind = STRATEGIES[self.strategy]
+        given = {name: value for name in _OVERRIDES if (value := getattr(self, name)) is not None}
+        settings = kind.default_settings(operator_set(self.ops), **given)
+        focus = operator_set(",".join(self.focus)) if self.focus else ()
+        return kind(settings, self.seed, focus=focus, avoided=avoided)

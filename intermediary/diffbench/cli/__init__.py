@@ -1,0 +1,1 @@
+"""The `diffbench` command: the only code that prints or exits."""

@@ -1,0 +1,128 @@
+"""Connects to a bench, and follows its runs."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from diffbench.cli.output import note
+from diffbench.intermediary.launcher import local_bench
+from diffbench.sdk.errors import BadInput, BenchFailure
+
+if TYPE_CHECKING:
+    from diffbench.sdk.client import Client, Run
+    from diffbench.v1.intermediary_pb2 import Event, RunFinished
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+def cores() -> int:
+    """Those that this process may use, which in a container can be far fewer than it sees."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):
+        quota, period = map(int, _CGROUP_QUOTA.read_text().split())
+        return max(min(count or 1, quota // period), 1)
+    return count or 1
+
+
+def connect(
+    arguments: Namespace, evals: Sequence[str] = (), tools: Sequence[str] = ()
+) -> AbstractContextManager[Client]:
+    if arguments.remote:
+        from diffbench.sdk.client import Client
+
+        return Client(arguments.remote)
+    return local_bench(evals, tools, database=arguments.db)
+
+
+@contextmanager
+def open_log(path: Path | None) -> Iterator[TextIO | None]:
+    if path is None:
+        yield None
+        return
+    with path.open("w", encoding="utf-8", buffering=1) as file:
+        yield file
+
+
+def write_event(log: TextIO, event: Event) -> None:
+    from google.protobuf.json_format import MessageToJson
+
+    copy = type(event)()
+    copy.CopyFrom(event)
+    if copy.HasField("finding"):
+        copy.finding.ClearField("artifacts")
+    log.write(MessageToJson(copy, preserving_proto_field_name=True, indent=None) + "\n")
+
+
+class Follower:
+    """Starts runs and yields their events. The first Ctrl-C lets a run hand in what it has."""
+
+    def __init__(self, client: Client, timeout_seconds: float, log: TextIO | None) -> None:
+        self.client = client
+        self.interrupted = False
+        self._timeout_seconds = timeout_seconds
+        self._log = log
+        self._run: Run | None = None
+
+    @property
+    def run_id(self) -> str:
+        return self._run.id if self._run else ""
+
+    @property
+    def finished(self) -> RunFinished:
+        """The last run's closing event."""
+        assert self._run
+        return self._run.wait()
+
+    def events(
+        self, eval_name: str, tools: Sequence[str], options: Mapping[str, object], jobs: int = 0
+    ) -> Iterator[Event]:
+        self._run = self.client.run(
+            eval_name, tools, options, jobs=jobs, timeout_seconds=self._timeout_seconds
+        )
+        try:
+            for event in self._run:
+                if event.HasField("started"):
+                    _on_stop_signals(self._stop)
+                if self._log and not event.HasField("progress"):
+                    write_event(self._log, event)
+                yield event
+        finally:
+            _on_stop_signals(signal.default_int_handler)
+
+    def raise_if_failed(self) -> None:
+        if self.finished.message:
+            raise BenchFailure(self.finished.message)
+
+    def _stop(self, *signal_and_frame: object) -> None:
+        self.interrupted = True
+        _on_stop_signals(signal.default_int_handler)
+        # The handler may have interrupted gRPC while it held a lock that the call needs.
+        threading.Thread(target=self._ask_to_stop, daemon=True).start()
+
+    def _ask_to_stop(self) -> None:
+        assert self._run
+        note("Stopping. Press Ctrl-C again to leave at once.")
+        with suppress(BadInput, BenchFailure, ValueError):
+            self._run.stop()
+
+
+def _on_stop_signals(handler: signal._HANDLER) -> None:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, handler)
+
+
+@contextmanager
+def following(
+    arguments: Namespace, evals: Sequence[str], tools: Sequence[str]
+) -> Iterator[Follower]:
+    # The log is opened last, so that a mistyped tool does not empty an earlier one.
+    with connect(arguments, evals, tools) as client, open_log(arguments.log) as log:
+        yield Follower(client, arguments.timeout, log)

@@ -1,0 +1,58 @@
+"""Saves a run's findings as they come, and sums them up at its end."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from diffbench.cli import exits
+from diffbench.cli.folders import save_finding
+from diffbench.cli.output import note, say, say_table
+from diffbench.v1.intermediary_pb2 import Event
+from diffbench.v1.result_pb2 import Finding, Participant
+
+
+class Harvest:
+    def __init__(self, out: Path, known: Collection[str]) -> None:
+        self._out = out
+        self._known = set(known)
+        self._tools: dict[str, Participant] = {}
+        self._entries: dict[str, dict[str, Any]] = {}
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        return sorted(self._entries.values(), key=lambda entry: (entry["tool"], entry["title"]))
+
+    @property
+    def exit_status(self) -> int:
+        is_new = any(entry["status"] == "new" for entry in self._entries.values())
+        return exits.FAULT if is_new else exits.CLEAN
+
+    def take(self, event: Event) -> None:
+        match event.WhichOneof("kind"):
+            case "started":
+                self._tools = {tool.label: tool for tool in event.started.tools}
+            case "finding":
+                self.save(event.finding)
+            case "finished":
+                for finding in event.finished.findings:
+                    self._entries.get(finding.id, {}).update(self._standing(finding))
+
+    def save(self, finding: Finding) -> None:
+        path, record = save_finding(self._out, finding, self._tools[finding.tool])
+        entry = msgspec.structs.asdict(record) | {"path": str(path)} | self._standing(finding)
+        del entry["format"]
+        self._entries[finding.id] = entry
+        note(f"{entry['status']:5} {record.id}  {record.tool}: {record.title}")
+
+    def say_table(self) -> None:
+        columns = ("id", "status", "tool", "nodes", "count", "title")
+        if self._entries:
+            say_table(columns, ([entry[key] for key in columns] for entry in self.findings))
+            say()
+            say(f"Each has a model, repro.py and report.md in {self._out}/TOOL-ID/.")
+
+    def _standing(self, finding: Finding) -> dict[str, object]:
+        is_known = not self._known.isdisjoint([finding.id, *finding.aliases])
+        return {"status": "known" if is_known else "new", "count": finding.count}

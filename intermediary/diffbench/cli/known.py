@@ -1,0 +1,46 @@
+"""The file of faults that a project knows about: an ID at the start of each line."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from diffbench.cli.output import plain
+from diffbench.cli.parser import KNOWN_FILE
+from diffbench.sdk.errors import BadInput
+
+ID = re.compile(r"[0-9a-f]{12}")
+_HEADER = "# Faults that do not fail diffbench. Each line is an ID, then any remark.\n"
+
+
+def read_known(path: Path | None) -> set[str]:
+    """A file that the user named must exist. The default one need not."""
+    if path is None and not KNOWN_FILE.exists():
+        return set()
+    path = path or KNOWN_FILE
+    known = set()
+    for number, line in enumerate(_text(path).splitlines(), 1):
+        if words := line.partition("#")[0].split():
+            if not ID.fullmatch(words[0].lower()):
+                raise BadInput(f"{path}, line {number}: {words[0]!r} is not an ID of 12 hex digits")
+            known.add(words[0].lower())
+    return known
+
+
+def add_known(path: Path, remarks: Mapping[str, str]) -> int:
+    """Appends the IDs that the file lacks, and returns how many."""
+    known, text = (read_known(path), _text(path)) if path.exists() else (set(), "")
+    lines = [
+        plain(f"{key}  {remark}") + "\n" for key, remark in remarks.items() if key not in known
+    ]
+    with path.open("a", encoding="utf-8") as file:
+        file.write(_HEADER if not text else "" if text.endswith("\n") else "\n")
+        file.writelines(lines)
+    return len(lines)
+
+
+def _text(path: Path) -> str:
+    # Only the IDs matter, so a remark may be in any encoding that agrees with ASCII.
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise BadInput(f"{path}: the file is UTF-16 or binary; save it as UTF-8")
+    return text

@@ -1,0 +1,172 @@
+"""The command line's grammar. It imports nothing heavy, so that help comes at once."""
+
+import math
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from diffbench.cli import exits
+
+DEFAULT_TOOLS = ("tvm", "onnxruntime")
+KNOWN_FILE = Path("diffbench-known.txt")
+_FINDINGS = Path("findings")
+# The protocol's integers have 64 bits, and some have 32.
+_LARGEST_INTEGER = 2**63 - 1
+_MOST_JOBS = 256
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(exits.BAD_INPUT, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> ArgumentParser:
+    parser = _Parser(
+        prog="diffbench",
+        description="Is an ML compiler or autodiff tool right, and how fast is it?",
+        epilog="A TOOL is a name, a name with settings (onnxruntime:opt=off), or grpc://host:port.",
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary, *groups in _COMMANDS:
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        for add in groups:
+            add(command)
+    return parser
+
+
+def _integer(least: int, most: int = _LARGEST_INTEGER) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if not least <= (value := int(text)) <= most:
+            bound = f"at least {least}" if value < least else f"at most {most}"
+            raise ArgumentTypeError(f"must be {bound}, not {text}")
+        return value
+
+    return integer
+
+
+def seconds(text: str) -> float:
+    if not 0 < (value := float(text)) < math.inf:
+        raise ArgumentTypeError(f"must be a number of seconds above 0, not {text}")
+    return value
+
+
+def dimension(text: str) -> tuple[str, int]:
+    name, _, length = text.rpartition("=")
+    if not name or not length.isdecimal():
+        raise ArgumentTypeError(f"must be NAME=LENGTH, not {text}")
+    return name, _integer(0)(length)
+
+
+def _json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def _store(parser: ArgumentParser) -> None:
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--db", default="", metavar="URL", help="the store (also DIFFBENCH_DB)")
+    where.add_argument("--remote", metavar="ADDRESS", help="use a running intermediary")
+    _json(parser)
+
+
+def _bench(parser: ArgumentParser) -> None:
+    parser.add_argument("--tool", action="append", default=[], help="a tool to test; repeats")
+    parser.add_argument("--timeout", type=seconds, default=0, metavar="S", help="for one round")
+    parser.add_argument("-o", "--log", type=Path, help="write the run's events as JSON lines")
+    _store(parser)
+
+
+def _known(parser: ArgumentParser) -> None:
+    about = f"IDs of faults that do not fail the command (default: {KNOWN_FILE}, if it exists)"
+    parser.add_argument("--known", type=Path, metavar="FILE", help=about)
+
+
+def _out(parser: ArgumentParser) -> None:
+    about = "where findings are saved (default: %(default)s)"
+    parser.add_argument("--out", type=Path, default=_FINDINGS, metavar="DIR", help=about)
+
+
+def _recipe(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--seconds", type=seconds, metavar="N", help="stop after this long (default: 60)")
+    add("--count", type=_integer(1), metavar="N", help="stop after this many models")
+    add("--seed", type=_integer(0), metavar="S", help="default: a new one, which is printed")
+    add("--jobs", type=_integer(1, _MOST_JOBS), metavar="J", help="default: one for each core")
+    add("--strategy", help="guided (the default) or dice")
+    add("--ops", metavar="SET", help="all (the default), gendice, or a list such as Add,Relu")
+    add("--focus", action="append", metavar="OP", help="put this operator in every model")
+    add("--min-nodes", type=_integer(1), metavar="N", help="default: 1")
+    add("--max-nodes", type=_integer(1), metavar="N", help="default: 30")
+    add("--pick-rate", type=float, metavar="P", help="how often an operand is an earlier tensor")
+    add("--max-rank", type=_integer(1), metavar="N", help="of an input or constant")
+    add("--max-length", type=_integer(1), metavar="N", help="of its axes")
+    add("--max-inputs", type=_integer(1), metavar="N", help="of a variadic operator")
+
+
+def _fuzz(parser: ArgumentParser) -> None:
+    parser.add_argument("--no-reduce", action="store_true", help="save models as generated")
+
+
+def _generate(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, metavar="DIR", help="save the models here")
+
+
+def _models(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH", help="an .onnx file, or a test folder")
+    about = "a .pb, .npy or .npz file; repeats. Inputs that are not given are made up"
+    add("--input", action="append", default=[], metavar="[NAME=]FILE", help=about)
+    about = "a symbolic length, for inputs that are made up; repeats"
+    add("--dim", action="append", default=[], type=dimension, metavar="NAME=N", help=about)
+    add("--seed", type=_integer(0), default=0, metavar="S", help="for inputs that are made up")
+
+
+def _saved_findings(parser: ArgumentParser) -> None:
+    about = f"a finding's folder, or a folder of them (default: {_FINDINGS})"
+    parser.add_argument("paths", nargs="*", type=Path, default=[_FINDINGS], help=about)
+
+
+def _mark(parser: ArgumentParser) -> None:
+    about = "an ID, a finding's folder, or a folder of them"
+    parser.add_argument("faults", nargs="+", metavar="FAULT", help=about)
+
+
+def _conformance(parser: ArgumentParser) -> None:
+    parser.add_argument("--match", default="", metavar="TEXT", help="only cases so named")
+
+
+def _run(parser: ArgumentParser) -> None:
+    parser.add_argument("--eval", action="append", required=True, help="an eval to run; repeats")
+
+
+def _runs(parser: ArgumentParser) -> None:
+    parser.add_argument("run", nargs="?", metavar="RUN", help="show this run's results")
+    parser.add_argument("--limit", type=_integer(1, 2**31 - 1), default=20, metavar="N")
+    parser.add_argument("-o", "--log", type=Path, help="write RUN's events as JSON lines")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="save RUN's findings here")
+
+
+def _serve(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("kind", choices=["bench", "tool", "eval"], help="a whole bench, or one service")
+    add("name", nargs="?", help="the tool or eval")
+    add("--listen", default="127.0.0.1:50051", metavar="ADDRESS", help="default: %(default)s")
+    add("--tool", action="append", default=[], help="a tool of the bench; repeats")
+    add("--jobs", type=_integer(1, _MOST_JOBS), metavar="J", help="the bench's fuzzing processes")
+    add("--db", default="", metavar="URL", help="the bench's store (also DIFFBENCH_DB)")
+
+
+_COMMANDS: list[tuple[str, str, *tuple[Callable[[ArgumentParser], None], ...]]] = [
+    ("fuzz", "Find bugs in ONNX compilers.", _recipe, _fuzz, _out, _known, _bench),
+    ("check", "Say which compiler gets a model wrong, and where.", _models, _known, _bench),
+    ("reduce", "Shrink a failing model to a finding.", _models, _out, _known, _bench),
+    ("recheck", "Replay saved findings to see which are fixed.", _saved_findings, _known, _bench),
+    ("mark", "Mark faults as known, so that only new ones fail.", _mark, _known),
+    ("conformance", "Run ONNX's own node cases.", _conformance, _bench),
+    ("generate", "Generate models without running them.", _recipe, _generate, _json),
+    ("run", "Run evals against tools.", _run, _bench),
+    ("runs", "List stored runs, or show one.", _runs, _store),
+    ("list", "List the evals and tools.", _store),
+    ("serve", "Serve a bench, a tool or an eval over gRPC.", _serve),
+]

@@ -78,5 +78,8 @@ def working_dtype(dtype: DType) -> DType:
 
 
 def widen(array: Array) -> Array:
+    dtype = working_dtype(array.dtype)
+    if dtype == array.dtype:
+        return array
     with np.errstate(invalid="ignore"):  # a signalling NaN
-        return array.astype(working_dtype(array.dtype), copy=False)
+        return array.astype(dtype)

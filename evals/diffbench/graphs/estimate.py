@@ -1,6 +1,6 @@
 """What the judge knows about one tensor."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -8,6 +8,11 @@ from diffbench.graphs.dtypes import FLOATS
 from diffbench.graphs.ir import Array, DType, Tensor
 
 NO_ERROR: Array = np.zeros(())
+
+
+def all_true(mask: Array) -> bool:
+    """Several times faster than `mask.all()` on a small array."""
+    return bool(np.count_nonzero(mask) == mask.size)
 
 
 @dataclass(slots=True, eq=False)
@@ -21,6 +26,7 @@ class Estimate:
     # that starts from +0 and many rewrites all change it.
     given: bool = False
     stored_only: Array | None = None  # decided in a graph output, but not for a later node
+    _finite: bool | None = field(default=None, init=False, repr=False)
 
     @property
     def exact(self) -> bool:
@@ -28,7 +34,9 @@ class Estimate:
 
     @property
     def finite(self) -> bool:
-        return self.dtype not in FLOATS or bool(np.isfinite(self.value).all())
+        if self._finite is None:
+            self._finite = self.dtype not in FLOATS or all_true(np.isfinite(self.value))
+        return self._finite
 
     def near(self, point: Array | float) -> Array:
         """Where a correct tool may have the value on either side of `point`, or on it."""

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from diffbench.graphs.dtypes import FLOAT32, FLOATS, LIMITS, NUMERIC, widen
-from diffbench.graphs.estimate import Estimate
+from diffbench.graphs.estimate import Estimate, all_true
 from diffbench.graphs.ir import Array
 
 Verdict = Literal["ok", "wrong-result", "wrong-shape", "wrong-dtype", "undecided"]
@@ -53,6 +53,14 @@ def check_type(name: str, expected: Array, actual: Array) -> Judgement | None:
 
 def check_values(name: str, expected: Expectation, actual: Array) -> Judgement | None:
     """Names the element that is furthest beyond its allowance."""
+    # Nearly every output is right, and this is the cheapest way to see that.
+    with np.errstate(all="ignore"):
+        if expected.value.dtype in FLOATS:
+            close = np.abs(widen(actual) - expected.value) <= expected.allowance
+        else:
+            close = actual == expected.value
+    if all_true(close):
+        return None
     excess = _excess(expected.value, actual, expected.allowance)
     wrong = (excess > 0) & expected.decided
     if not wrong.any():

@@ -6,7 +6,6 @@ from math import prod
 
 import numpy as np
 
-from diffbench.graphs.dtypes import FLOATS
 from diffbench.graphs.ir import Array, Case, Graph, Node, Port
 from diffbench.graphs.judge.comparison import (
     Expectation,
@@ -18,7 +17,6 @@ from diffbench.graphs.judge.comparison import (
 )
 from diffbench.graphs.judge.evaluation import Evaluation, evaluate
 from diffbench.graphs.judge.noise import Noise
-from diffbench.graphs.operators import OPERATORS
 
 # Two correct tools differ on these, whether or not the table has them.
 _RANDOM = (
@@ -30,20 +28,19 @@ _RANDOM = (
 class Judge:
     """Nothing is computed until it is asked for, and nothing twice.
 
-    `compare` first tries one plain evaluation. The perturbed runs are made if that does not clear
-    the outputs, or for `decided` and `expectation`. Read those first if you will need them anyway.
+    `compare`, `decided` and `expectation` share one evaluation with perturbed runs. Before any of
+    them, the other properties make a cheaper one without, so read them last if you need both.
     """
 
     def __init__(self, case: Case) -> None:
         self.case = case
         self._names = [port.name for port in case.graph.outputs]
-        self._evaluations: dict[bool, Evaluation] = {}
 
     @property
     def invalid(self) -> str | None:
         """Why the model, with these inputs, is not valid ONNX."""
         # Only the perturbed runs can tell whether a bad index or length hangs on rounding.
-        return self._any_evaluation().invalid and self._evaluation(perturbed=True).invalid
+        return self._any_evaluation().invalid and self._evaluation.invalid
 
     @property
     def unknown_operators(self) -> list[str]:
@@ -81,14 +78,12 @@ class Judge:
         return self._expectations[index]
 
     def compare(self, outputs: Sequence[Array]) -> Judgement:
-        if self.invalid:
+        if self._evaluation.invalid:
             return Judgement("undecided", None, f"The model is not valid: {self.invalid}.")
         if len(outputs) != len(self._names):
             detail = f"There are {len(outputs)} outputs, expected {len(self._names)}."
             return Judgement("wrong-shape", None, detail)
-        if True not in self._evaluations and self._plainly_right(outputs):
-            return Judgement("ok")
-        if fault := self._find_fault(self._expectations, outputs):
+        if fault := self._find_fault(outputs):
             return fault
         if self.decided:
             return Judgement("ok")
@@ -110,55 +105,29 @@ class Judge:
                 return found
         return None
 
-    def _evaluation(self, perturbed: bool) -> Evaluation:
-        if perturbed not in self._evaluations:
-            noise = Noise() if perturbed else None
-            result = evaluate(self.case, set(self._names), noise)
-            for estimate in result.estimates.values():
-                estimate.samples = None
-            self._evaluations[perturbed] = result
-        return self._evaluations[perturbed]
+    @cached_property
+    def _evaluation(self) -> Evaluation:
+        result = evaluate(self.case, set(self._names), Noise())
+        for estimate in result.estimates.values():
+            estimate.samples = None
+        return result
+
+    @cached_property
+    def _plain_evaluation(self) -> Evaluation:
+        return evaluate(self.case, set(self._names), None)
 
     def _any_evaluation(self) -> Evaluation:
-        return self._evaluation(perturbed=True in self._evaluations)
-
-    def _expect(self, perturbed: bool) -> list[Expectation | None]:
-        estimates = self._evaluation(perturbed).estimates
-        return [expect(estimates[name]) if name in estimates else None for name in self._names]
+        return self._evaluation if "_evaluation" in vars(self) else self._plain_evaluation
 
     @cached_property
     def _expectations(self) -> list[Expectation | None]:
-        return self._expect(perturbed=True)
+        estimates = self._evaluation.estimates
+        return [expect(estimates[name]) if name in estimates else None for name in self._names]
 
-    @cached_property
-    def _tight_expectations(self) -> list[Expectation | None]:
-        return self._expect(perturbed=False)
-
-    def _plainly_right(self, outputs: Sequence[Array]) -> bool:
-        """Whether the outputs match within the last node's rounding, and that means something.
-
-        Behind a discontinuity, only the perturbed runs can tell a match from a coincidence.
-        """
-        graph = self.case.graph
-        fragile = graph.downstream(
-            name
-            for node in graph.nodes
-            if (operator := OPERATORS.get(node.op)) and (operator.jumps or operator.doubt)
-            for name in node.outputs
-        )
-        expectations = self._tight_expectations
-        meaningful = any(
-            e and name not in fragile and e.value.dtype in FLOATS and e.decided.any()
-            for name, e in zip(self._names, expectations, strict=True)
-        )
-        return meaningful and not self._find_fault(expectations, outputs)
-
-    def _find_fault(
-        self, expectations: Sequence[Expectation | None], outputs: Sequence[Array]
-    ) -> Judgement | None:
+    def _find_fault(self, outputs: Sequence[Array]) -> Judgement | None:
         known = [
             (name, expected, np.asarray(actual))
-            for name, expected, actual in zip(self._names, expectations, outputs, strict=True)
+            for name, expected, actual in zip(self._names, self._expectations, outputs, strict=True)
             if expected
         ]
         for name, expected, actual in known:

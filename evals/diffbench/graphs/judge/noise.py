@@ -1,5 +1,8 @@
 """The perturbations that stand in for a tool's rounding, and the allowance that they imply."""
 
+from functools import cache
+from random import Random
+
 import numpy as np
 
 from diffbench.graphs.ir import Array
@@ -11,24 +14,39 @@ RUNS = 8
 SPREADS = 6
 # Noise is at least half of the local error, so this is the least that a node's own rounding earns.
 LEAST_ALLOWANCE = SPREADS / 2
+# A small tensor's noise is a slice of a fixed pool, which is cheaper than fresh numbers.
+_POOL_SIZE = 1 << 15
 
 
 class Noise:
     """One source for a whole graph. The fixed default seed makes verdicts repeatable."""
 
     def __init__(self, seed: int = 0) -> None:
-        self._rng = np.random.Generator(np.random.PCG64(seed))
+        self._random = Random(seed).random
 
     def around(self, error: Array) -> Array:
         """For each run, between half and all of `error`, with either sign."""
-        noise = self._rng.random((RUNS, *error.shape))
-        noise -= 0.5
-        # Real rounding can be biased, and a sum of independent signs would hide that.
-        bias = np.abs(noise[:2]) * (1 if self._rng.random() < 0.5 else -1)
-        noise[0], noise[1] = bias[0], -bias[1]
-        noise += np.copysign(0.5, noise)
-        noise *= error
-        return noise
+        size, flipped = error.size, self._random() < 0.5
+        if 2 * size <= _POOL_SIZE:
+            start = int(self._random() * (_POOL_SIZE - size))
+            factors = _pool(flipped)[:, start : start + size]
+        else:
+            factors = _factors(int(self._random() * 2**53), size, flipped)
+        return np.asarray(factors.reshape(RUNS, *error.shape) * error)
+
+
+def _factors(seed: int, size: int, flipped: bool) -> Array:
+    factors = np.random.Generator(np.random.PCG64(seed)).random((RUNS, size))
+    factors -= 0.5
+    # Real rounding can be biased, and a sum of independent signs would hide that.
+    factors[:2] = np.abs(factors[:2]) * ([[-1], [1]] if flipped else [[1], [-1]])
+    factors += np.copysign(0.5, factors)
+    return factors
+
+
+@cache
+def _pool(flipped: bool) -> Array:
+    return _factors(flipped, _POOL_SIZE, flipped)
 
 
 def allowance(deviations: Array, wide_range: bool) -> Array:

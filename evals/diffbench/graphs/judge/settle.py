@@ -8,7 +8,7 @@ import numpy as np
 
 from diffbench.graphs.declaration import Call, Specials
 from diffbench.graphs.dtypes import FLOAT64, FLOATS, LIMITS, working_dtype
-from diffbench.graphs.estimate import NO_ERROR, Estimate
+from diffbench.graphs.estimate import NO_ERROR, Estimate, all_true
 from diffbench.graphs.ir import Array, DType
 from diffbench.graphs.judge.noise import LEAST_ALLOWANCE, Noise, allowance
 
@@ -47,7 +47,7 @@ def settle(
         return _settle_discrete(dtype, found)
     y = found.value = found.value.astype(np.float64, copy=False)
     finite = np.isfinite(y)
-    all_finite = bool(finite.all())
+    all_finite = all_true(finite)
     if not all_finite and call.operator.specials is not Specials.ALL:
         found.doubt(np.isnan(y))
 
@@ -94,7 +94,7 @@ def _local_error(
         # In float64 the judge rounds as much as the tool, and the errors add up.
         unit = 2 * epsilon if dtype == FLOAT64 else epsilon
         # Any result that is rounded may also be flushed to zero.
-        local = found.rounding * unit + (found.rounding > 0) * tiny
+        local = found.rounding * unit + np.sign(found.rounding) * tiny
     for pair in found.probes:
         below, above = _deviations(pair, y, all_finite)
         if call.operator.jumps:
@@ -109,7 +109,7 @@ def _local_error(
     if local is None:
         return None
     bounded = np.isfinite(local)
-    if all_finite and np.shape(local) == y.shape and bounded.all():
+    if all_finite and np.shape(local) == y.shape and all_true(bounded):
         return np.asarray(local)
     found.doubt(finite & ~bounded)
     return np.where(finite & bounded, local, 0)
@@ -129,7 +129,7 @@ def _overflows(
     _, largest, epsilon, _ = LIMITS[dtype]
     size = np.abs(found.value)
     over = size + error > largest
-    if not over.any():
+    if not np.count_nonzero(over):
         return None
 
     def at_limit(magnitude: Array) -> Any:

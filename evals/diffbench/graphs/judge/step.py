@@ -30,7 +30,7 @@ def estimate_leaf(array: Array, noise: Noise | None = None) -> Estimate:
     if noise and array.dtype in FLOATS and array.itemsize > 2 and array.size <= _SMALL_LEAF:
         size = np.abs(value)
         denormal = np.where(size < LIMITS[array.dtype].tiny, size, 0)
-        if denormal.any():
+        if np.count_nonzero(denormal):
             samples = value + noise.around(denormal)
             return Estimate(array.dtype, value, denormal, None, samples, given=True)
     return Estimate(array.dtype, value, NO_ERROR, given=True)
@@ -106,7 +106,8 @@ def _gather(call: Call, inputs: Inputs, perturb: bool) -> list[Evidence]:
     if perturb and operator.sampled and any(x.samples is not None for x in present):
         for found, rows in each(_run_rows(call, values, [x and x.samples for x in inputs], RUNS)):
             found.samples = rows
-        if operator.pointwise or operator.monotone:
+        # A pointwise copy, such as Where, has no kink for a probe to find.
+        if operator.monotone or (operator.pointwise and not operator.copies):
             for ends in _probes(inputs):
                 for found, rows in each(_run_rows(call, values, ends, 2)):
                     found.probes.append(rows)
@@ -153,7 +154,7 @@ def _probes(inputs: Inputs) -> list[list[Array | None]]:
     """Each inexact input in turn, at both ends of its error."""
     return [
         [
-            np.stack([x.value - x.error, x.value + x.error]) if other is x else None
+            np.array([x.value - x.error, x.value + x.error]) if other is x else None
             for other in inputs
         ]
         for x in dict.fromkeys(inputs)

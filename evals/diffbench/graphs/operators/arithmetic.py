@@ -28,13 +28,17 @@ for _name, _meaning, _error in (
 ):
     pointwise(_name, draw=binary, meaning=_meaning, error=_error, specials=Specials.ALL, wraps=True)
 
-# An integer division by zero traps on x86.
-_INTEGER_DIVISOR = Domain(nonzero=True, required=True)
+# On x86 an integer division traps if it is by zero, or of the lowest integer by -1.
+_POSITIVE_DIVISOR = Domain(low=1, required=True)
+_NEGATIVE_DIVISOR = Domain(high=-2, required=True)
 
 
 def _draw_div(b: Builder) -> Draft:
     x = b.operand()
-    domain = NONZERO if x.dtype in FLOATS else _INTEGER_DIVISOR
+    if x.dtype in FLOATS:
+        domain = NONZERO
+    else:
+        domain = _NEGATIVE_DIVISOR if x.dtype.kind == "i" and b.chance(0.4) else _POSITIVE_DIVISOR
     return Draft((x, broadcasting_with(b, x.dtype, x.shape, domain)))
 
 

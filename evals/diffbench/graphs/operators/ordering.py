@@ -86,6 +86,7 @@ def _draw_top_k(b: Builder) -> Draft:
 
 
 def _top_k_shape(call: Call, x: Tensor, k: Tensor) -> Shape:
+    require(k.shape == (1,), "k must be a list of one number")
     axis, count = checked_axis(call["axis"], x.rank), known_scalar(k)
     require(0 <= count <= x.shape[axis], "k is out of range")
     return with_length(x.shape, axis, count)

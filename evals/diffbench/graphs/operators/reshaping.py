@@ -12,7 +12,7 @@ from diffbench.graphs.ir import Array, Shape, Tensor
 from diffbench.graphs.rules.draws import bounded_operand, fitted, listed, spelled, unary
 from diffbench.graphs.rules.kinds import movement
 from diffbench.graphs.rules.reach import moved, nowhere
-from diffbench.graphs.rules.shapes import as_tensors, checked_axes, known, known_ints
+from diffbench.graphs.rules.shapes import as_tensors, checked_axes, known_ints
 
 
 def _reshaping(
@@ -93,8 +93,9 @@ _reshaping("Reshape", _draw_reshape, _reshaped, since=5)
 def _listed_axes(call: Call, axes: Tensor | None) -> list[int] | None:
     if axes is None:
         return list(call["axes"]) if "axes" in call.attrs else None
-    # ONNX's own function bodies pass a single axis as a scalar.
-    return known_ints(axes) if axes.rank else [known(axes).item()]
+    if not axes.rank:
+        raise Unspecified("some tools take a scalar for a list of one axis, and some refuse it")
+    return known_ints(axes)
 
 
 def _draw_unsqueeze(b: Builder) -> Draft:

@@ -116,6 +116,8 @@ def _range_length(start: Tensor, limit: Tensor, delta: Tensor) -> int:
 
 
 def _range_shape(call: Call, start: Tensor, limit: Tensor, delta: Tensor) -> Shape:
+    if start.rank or limit.rank or delta.rank:
+        raise Unspecified("some tools take a list of one for a scalar, and some refuse it")
     length = _range_length(start, limit, delta)
     if start.dtype in FLOATS:
         first, last, step = (known_scalar(x) for x in (start, limit, delta))

@@ -67,7 +67,7 @@ def serving():
     return _serving
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def served():
     """Services that tests share, each started when it is first asked for."""
     started = {}

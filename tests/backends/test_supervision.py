@@ -83,6 +83,7 @@ def test_a_wrong_dtype_arrives_as_it_was_computed(tool):
     ("options", "verdict", "message", "origin"),
     [
         ({"fault": "segfault"}, "crash", "killed by SIGSEGV", "planted/faults.py:strike"),
+        ({"fault": "late-segfault"}, "crash", "killed by SIGSEGV", "planted/faults.py:_spoil"),
         ({"fault": "hang", "timeout": 1}, "timeout", "no answer within 1 s", ""),
         (
             {"fault": "allocate", "memory": 64 << 20},

@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
-from diffbench.backends import tvm_screening
+from diffbench.backends import elf_image, tvm_screening
 
 TARGET = tvm.target.Target("llvm")
 
@@ -113,7 +113,7 @@ def test_a_wrong_input_shape_is_refused():
         run(machine, [np.zeros(3, np.float32)])
 
 
-@pytest.mark.skipif(not tvm_screening._CAN_LINK, reason="kernels keep TVM's own checks here")
+@pytest.mark.skipif(not elf_image.CAN_LINK, reason="kernels keep TVM's own checks here")
 @pytest.mark.parametrize("wrong", [np.zeros(2, np.float32), np.zeros(4, np.float16)])
 def test_a_kernel_refuses_a_buffer_it_would_overrun(wrong):
     x = tvm.te.placeholder([4], "float32")

@@ -13,6 +13,7 @@ FAULTS = (
     "wrong-shape",
     "wrong-dtype",
     "segfault",
+    "late-segfault",
     "hang",
     "allocate",
     "exception",
@@ -95,6 +96,8 @@ class Fault:
         ]
 
     def _spoil(self, array):
+        if self._name == "late-segfault":
+            ctypes.string_at(0)
         if self._name == "wrong-shape":
             return array[np.newaxis]
         if self._name == "wrong-dtype":

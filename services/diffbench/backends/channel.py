@@ -14,6 +14,10 @@ _LENGTH = struct.Struct("<Q")
 # The newest that Python 3.10 reads.
 _PICKLE_PROTOCOL = 5
 
+# A worker's latest stage, and whether it is still running. It is kept in shared memory, which
+# outlives a crash and costs the service nothing until then.
+STAGE = struct.Struct("15p?")
+
 
 class UnknownDtype(Exception):
     """The message was read to its end, but holds an array that this NumPy cannot represent."""
@@ -51,7 +55,7 @@ class _Pickler(pickle.Pickler):
         if not isinstance(value, np.ndarray):
             return NotImplemented
         if value.dtype.kind in "OSU":
-            return _strings, (value.shape, value.ravel().tolist())
+            return _strings, (value.shape, list(map(str, value.flat)))
         data = bytearray(value.ravel().view(np.uint8).data)
         return _numbers, (value.shape, value.dtype.name, data)
 

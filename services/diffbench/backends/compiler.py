@@ -25,6 +25,12 @@ class Setting(NamedTuple):
 
 DISABLE = Setting("disable", 'Optimizer passes to switch off, joined by "+".')
 
+# The first rows of a refusal table: the ways in which plain English says no.
+PLAIN_REFUSALS = (
+    r"(?i:not (?:\w+ )?(?:supported|implemented)|unsupported|does(?: not|n't) support)",
+    r"(?i:only support|supports only|supported only|\bonly [^\n]*(?:is|are) supported)",
+)
+
 
 def disabled_passes(settings: Settings) -> list[str]:
     names = settings.get(DISABLE.name)

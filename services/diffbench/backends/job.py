@@ -24,7 +24,7 @@ class Unsupported(Exception):
 class StageFailed(Exception):
     """The compiler raised `error`."""
 
-    def __init__(self, stage: str, error: Exception) -> None:
+    def __init__(self, stage: str, error: BaseException) -> None:
         self.stage = stage
         self.error = error
 
@@ -35,9 +35,9 @@ class Job:
         content: bytes | str,
         data_directory: str,
         settings: Settings,
-        mark: Callable[[str], None] = lambda stage: None,
+        mark: Callable[[str, bool], None] = lambda stage, is_running: None,
     ) -> None:
-        """`content` is a model or its path. `mark` is told each stage, and "" between them."""
+        """`content` is a model or its path. `mark` is told as each stage starts and ends."""
         self.started = time.process_time()
         self.serialized = content if isinstance(content, bytes) else Path(content).read_bytes()
         self.data_directory = data_directory
@@ -69,16 +69,16 @@ class Job:
     @contextmanager
     def stage(self, name: str, timed: bool = True) -> Iterator[None]:
         """Times a block as "import", "compile" or "run", and blames the compiler if it fails."""
-        self._mark(name)
+        self._mark(name, True)
         start = time.perf_counter_ns()
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise StageFailed(name, error) from None
         finally:
             if timed:
                 self.timings.append((name, time.perf_counter_ns() - start))
-            self._mark("")
+            self._mark(name, False)
 
     def inline_external_data(self) -> None:
         # Protobuf stores strings as they are, so most models need no walk.
@@ -129,4 +129,4 @@ def _check_tensor(name: str, declared: onnx.TypeProto.Tensor, given: object) -> 
 
 
 def node_label(node: onnx.NodeProto) -> str:
-    return node.name or next(filter(None, node.output), "")
+    return str(node.name or next(filter(None, node.output), ""))

@@ -47,5 +47,6 @@ def _first_inside(places: Iterable[tuple[str, str]], packages: Sequence[str]) ->
         inside = path.rpartition("site-packages")[2]
         start = max(inside.rfind(f"/{package}/") for package in packages)
         if start >= 0 and path.endswith(".py"):
-            return f"{inside[start + 1 :]}:{function}"
+            # Comprehensions have frames of their own only before Python 3.12.
+            return f"{inside[start + 1 :]}:{function.partition('.<locals>.<')[0]}"
     return ""

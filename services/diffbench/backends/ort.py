@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from diffbench.backends import origins
 from diffbench.backends.compiler import (
     DISABLE,
+    PLAIN_REFUSALS,
     Compiler,
     Runner,
     Setting,
@@ -50,8 +51,9 @@ _PASSES = """
 """
 
 _REFUSALS = (
+    *PLAIN_REFUSALS,
+    # No kernel for this operator, type and opset.
     r"NOT_IMPLEMENTED",
-    r"(?i:not (?:\w+ )?(?:supported|implemented)|unsupported|only supports?|does not support)",
     r"is not a registered function/op|No Op registered for|is deprecated in domain_version",
     # The machine lacks it.
     r"Failed to construct locale",
@@ -59,7 +61,8 @@ _REFUSALS = (
     r"fallback to CPU EP has been explicitly disabled",
 )
 
-_PLACE = re.compile(r"(\S+\.(?:cc|cpp|cu|h)):\d+ ([^\n]*)")
+# An exception gives a path and a signature; a status gives a file's and a function's bare names.
+_PLACE = re.compile(r"(\S*/\w+\.(?:cc|cpp|cu|h)):\d+ (.+)|(\w+\.(?:cc|cpp|cu|h)):\d+ (\w+)")
 _NODE = re.compile(r"(?:Name:|node with name |\(node:)'([^']*)'|[Nn]ode \(([^)]*)\)|Node:(\S*)")
 # Failing a second time, only to learn a node's name, must not turn an error into a timeout.
 _MAX_RETRY_SECONDS = 0.2
@@ -143,7 +146,7 @@ class OnnxRuntime(Compiler):
 
     def origin(self, error: BaseException) -> str:
         places = _PLACE.findall(str(error))
-        return origins.of_cpp(*places[-1]) if places else ""
+        return origins.of_cpp(*filter(None, places[-1])) if places else ""
 
     def node(self, error: BaseException, job: Job) -> str:
         message = str(error)

@@ -6,15 +6,15 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any
 
-from diffbench.backends.compiler import Compiler, Runner, Setting, Settings
+from diffbench.backends.compiler import PLAIN_REFUSALS, Compiler, Runner, Setting, Settings
 
 if TYPE_CHECKING:
     from diffbench.backends.job import Job
 
 _REFUSALS = (
+    *PLAIN_REFUSALS,
     r"No conversion rule found",
-    r"(?i:not (?:\w+ )?(?:supported|implemented)|unsupported|only supports?|supports only)",
-    r"(?i:does(?: not|n't) support)",
+    r"element type must be",
     r"must be (?:a )?(?:[Cc]onstant|static)",
     r"Bad format for f8 conversion type",
     r"`fmod` attribute must be set to 1",

@@ -28,7 +28,7 @@ _MAX_LOG_BYTES = 16 << 20
 _STACK_DUMP_MILLISECONDS = 200
 # For a message that has begun to move, between processes that are doing nothing else.
 _TRANSFER_SECONDS = 60
-_STAGE_BYTES = 8
+_FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 
 
 class WorkerLost(Exception):
@@ -46,7 +46,7 @@ class Worker:
         self.is_fresh = True
         self._log = open_log()
         self._stage = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `stop`)
-        self._stage.truncate(_STAGE_BYTES)
+        self._stage.truncate(channel.STAGE.size)
         self._socket, theirs = socket.socketpair()
         with theirs:
             pid = zygote.fork([theirs.fileno(), self._log.fileno(), self._stage.fileno()])
@@ -97,8 +97,11 @@ class Worker:
         except psutil.Error:
             return 0
 
-    def _current_stage(self) -> str:
-        return os.pread(self._stage.fileno(), _STAGE_BYTES, 0).rstrip(b"\0").decode()
+    def _latest_stage(self) -> tuple[str, bool]:
+        name, is_running = channel.STAGE.unpack(
+            os.pread(self._stage.fileno(), channel.STAGE.size, 0)
+        )
+        return name.decode(), is_running
 
     def _enforce_limits(self, call: Call, memory_limit: int) -> None:
         if self._size() - self._resting_size > memory_limit:
@@ -111,23 +114,25 @@ class Worker:
 
     def _halt(self, verdict: Verdict, message: str) -> ToolFailure:
         """There is no origin: where a limit happens to strike differs from run to run."""
-        stage = self._current_stage()
+        stage, is_running = self._latest_stage()
         # The worker answers this signal by writing its Python stack.
         with suppress(psutil.Error):
             self._process.send_signal(signal.SIGTERM)
         self._readable.poll(_STACK_DUMP_MILLISECONDS)
         detail = tail(self._log)
         self.stop()
-        if not stage:
+        if not is_running:
             verdict, message = Verdict.UNSUPPORTED, f"{message}, while diffbench was moving data"
         return ToolFailure(verdict, message, stage=stage, detail=detail)
 
     def _death(self) -> Exception:
-        stage, stderr = self._current_stage(), tail(self._log)
+        (stage, is_running), stderr = self._latest_stage(), tail(self._log)
         status = self.stop()
         if status is None:
             return WorkerLost("its zygote died")
-        if not stage:
+        # Between stages only Python of ours runs, so a fault there is the compiler's too: in a
+        # destructor, or on a heap that it corrupted.
+        if not is_running and not (stage and -status in _FAULTS):
             last_words = stderr.splitlines()[-1:]
             return WorkerLost(": ".join([_describe_exit(status), *last_words]))
         origin = origins.of_crash(stderr, self.zygote.compiler.packages)

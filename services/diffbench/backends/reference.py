@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from diffbench.backends import origins
-from diffbench.backends.compiler import Compiler, Runner, Settings
+from diffbench.backends.compiler import PLAIN_REFUSALS, Compiler, Runner, Settings
 
 if TYPE_CHECKING:
     from diffbench.backends.job import Job
 
 _REFUSALS = (
+    *PLAIN_REFUSALS,
     r"^(?:NotImplementedError|RuntimeImplementationError)\b",
-    r"(?i:not (?:yet )?(?:supported|implemented)|unsupported|only supports?)",
-    r"No (?:registered )?implementation for operator",
+    r"No (?:registered )?implementation for operator|Unknown activation function",
     # Some operators need a package that onnx does not depend on.
     r"^(?:ImportError|ModuleNotFoundError)\b",
 )

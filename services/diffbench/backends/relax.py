@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from diffbench.backends import origins
 from diffbench.backends.compiler import (
     DISABLE,
+    PLAIN_REFUSALS,
     Compiler,
     Runner,
     Setting,
@@ -40,9 +41,8 @@ _PASSES = (
 )
 
 _REFUSALS = (
+    *PLAIN_REFUSALS,
     r"^(?:OpNotImplemented|NotImplementedError)\b",
-    r"(?i:not (?:currently |yet )?(?:supported|implemented)|unsupported|does not support)",
-    r"(?i:only supports?|\bonly [^\n]*(?:is|are) supported)|are supported only",
     # A value that ONNX lets a model compute, and TVM needs as it imports.
     r"(?i:only constant)|must be a constant|cannot handle ShapeExpr",
     r"requires (?:a statically (?:known|typed)|known input rank)",
@@ -175,9 +175,9 @@ class Tvm(Compiler):
         return run
 
     def origin(self, error: BaseException) -> str:
-        # TVM adds its C++ frames to the traceback.
+        # TVM adds its C++ frames to the traceback. Those of its FFI say less than their caller.
         code = next(origins.frames(error)).f_code
-        is_cpp = code.co_filename.endswith((".cc", ".h"))
+        is_cpp = code.co_filename.endswith((".cc", ".h")) and "/ffi/" not in code.co_filename
         return origins.of_cpp(code.co_filename, code.co_name) if is_cpp else ""
 
     def node(self, error: BaseException, job: Job) -> str:

@@ -28,9 +28,9 @@ _MAX_DETAIL_CHARACTERS = 16000
 def serve(compiler: Compiler, connection: int, log: int, stage_file: int) -> None:
     """Answers ("define", Job's arguments) and ("run", feeds) with (kind, content, timings)."""
     os.dup2(log, 2)
-    faulthandler.enable(2, all_threads=False)
+    faulthandler.enable(2)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    faulthandler.register(signal.SIGTERM, 2, all_threads=False, chain=True)
+    faulthandler.register(signal.SIGTERM, 2, chain=True)
     # If the machine runs out of memory before our limit is seen, the kernel should pick us.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
@@ -67,11 +67,11 @@ class _Worker:
         timings, self._job.timings = self._job.timings, []
         return kind, content, timings
 
-    def _mark(self, stage: str) -> None:
-        """Shared memory outlives a crash, and costs the service nothing until then."""
-        self._stage[:] = stage.encode().ljust(len(self._stage), b"\0")
+    def _mark(self, stage: str, is_running: bool) -> None:
+        channel.STAGE.pack_into(self._stage, 0, stage.encode(), is_running)
 
     def _define(self, arguments: tuple[bytes | str, str, dict[str, str]]) -> None:
+        self._mark("", False)
         self._job = self._runner = None
         os.ftruncate(2, 0)
         self._job = Job(*arguments, self._mark)

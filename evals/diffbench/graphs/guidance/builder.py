@@ -42,8 +42,8 @@ _BLURRED = 0.1
 _MOSTLY_DECIDED = 0.9
 _RECENT = 12
 _DTYPE_WEIGHTS = {"float32": 18.0, "float64": 2.5, "float16": 2.5, "int32": 2.5, "int64": 2.5}
-# These read an input's shape or dtype and none of its values.
-_BLIND = frozenset(("Shape", "Size", "EyeLike", "CastLike"))
+# Their results hang on the shape or dtype of an input, and not on its values.
+_BLIND = frozenset(("Shape", "Size", "EyeLike", "CastLike", "ConstantOfShape"))
 
 
 class Flaw(IntEnum):
@@ -155,8 +155,11 @@ class GuidedBuilder(Builder):
         self._had_long_axis = False
 
     def recent(self) -> Tensor | None:
-        """A tensor to go on from: mostly the latest, so that graphs grow deep."""
-        for tensor in self.reusable[: -_RECENT - 1 : -1]:
+        """A tensor to go on from: mostly the latest or the deepest, so that graphs grow deep."""
+        candidates = self.reusable[: -_RECENT - 1 : -1]
+        if self.random() < 0.4:
+            candidates.sort(key=lambda tensor: -self._tracked[tensor.name].depth)
+        for tensor in candidates:
             if self.random() < (0.85 if prod(tensor.shape) > 1 else 0.4):
                 return tensor
         return self.choice(self.reusable) if self.reusable else None
@@ -278,18 +281,21 @@ class GuidedBuilder(Builder):
             self._inner.update(node.outputs)
         if not inner and inputs and (first := inputs[0]) and first.name in self.feeds:
             self._offer_input(first)
+        certain = op in ("Shape", "Size") or all(x.certain for x in present)
+        depth = 1 + max([x.depth for x in present], default=0)
         for index, y in enumerate(results):
             name, dtype, shape, _ = outputs[index]
-            exact = not y.error and not y.undecided
-            outputs[index] = Tensor(name, dtype, shape, y.value.astype(dtype) if exact else None)
+            y.certain, y.depth = certain and not y.error and not y.undecided, depth
+            if y.certain:
+                outputs[index] = Tensor(name, dtype, shape, y.value.astype(dtype, copy=False))
             self._tracked[name], self.producers[name] = y, op
             if flaws[index] is not Flaw.NONE:
                 self._dull.add(name)
             if not inner:
                 self.offer(outputs[index])
-            # An optimizer may treat a result that nothing reads differently from an output.
-            if index and self.random() < 0.25:
-                self._hidden.append(name)
+        # A runtime may skip, or compute in place, a result that is not an output.
+        if count > 1 and self.random() < 0.3:
+            self._hidden += node.outputs[1:]
         self._results += outputs
         return outputs
 

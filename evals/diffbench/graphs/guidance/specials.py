@@ -1,7 +1,7 @@
 """Leaves that hold the values at which implementations tend to part ways."""
 
 from functools import cache
-from math import inf, nan
+from math import inf, isnan, nan
 
 import numpy as np
 
@@ -60,7 +60,7 @@ def _inside(numbers: tuple[float, ...], dtype: DType, domain: Domain) -> Array:
         n
         for n in numbers
         if not (n < domain.low or n > domain.high or (domain.nonzero and n == 0))
-        and (n == n or not domain.required)
+        and (not isnan(n) or (domain.high == inf and not domain.required))
         and (dtype in FLOATS or (n == int(n) and lowest <= n <= largest))
     ]
     return np.array(kept, dtype)

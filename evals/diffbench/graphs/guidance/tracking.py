@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf, isfinite
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from diffbench.graphs.judge.step import evaluate_node
 _CALM = 60.0
 # In epsilons of the largest value: above what the judge allows any operator on small tensors.
 _ROUNDING = 64
+# Sigmoid and its kin have an absolute error, however small their input.
+_LEAST_SCALE = 0.1
 # A divisor stays this far from zero, so that quotients stay modest.
 _LEAST_DIVISOR = 0.013
 
@@ -39,6 +42,9 @@ class Tracked:
     error: float = 0.0  # roughly how far a correct tool may be from any element; 0 if exact
     given: bool = False  # as in Estimate
     undecided: int = 0  # how many elements are
+    # Nothing on the way here was rounded. Only then may a shape hang on the value.
+    certain: bool = True
+    depth: int = 0  # the longest path from a leaf
 
     @classmethod
     def of(cls, dtype: DType, value: Array, given: bool = False) -> "Tracked":
@@ -96,49 +102,76 @@ def track(
 ) -> list[Tracked]:
     """The node's outputs. Raises as the judge does. NumPy's warnings must be off."""
     operator = call.operator
-    reals = [x for x in inputs if x and x.dtype in FLOATS]
-    scale = max([x.scale for x in reals], default=0.0)
-    inherited = max([x.error for x in reals], default=0.0)
-    discrete = any(dtype not in FLOATS for dtype, _ in types)
-    steps = bool(inherited) and (operator.jumps or discrete)
-    calm = scale <= _CALM and all(x.finite and x.dtype.itemsize > 2 for x in reals)
-    rounds = operator.error is not None
-
     call.dtype = types[0][0]
-    if operator.copies or (calm and not (discrete or operator.jumps or operator.doubt)):
-        result = operator.meaning(call, *[x and x.value for x in inputs])
-        values = result if isinstance(result, list) else [result]
-        given = operator.copies and all(x.given for x in reals)
-        outputs = [
-            Tracked.of(dtype, np.asarray(y), given)
-            for (dtype, _), y in zip(types, values, strict=False)
-        ]
-        if rounds:
-            for y in outputs:
-                y.error = _ROUNDING * LIMITS[y.dtype].epsilon * max(scale, y.scale)
-        if not operator.doubt and (operator.copies or all(y.finite for y in outputs)):
-            return _inheriting(outputs, reals, operator.copies)
+    call.input_dtypes = [x.dtype if x else None for x in inputs]
+    reals = [x for x in inputs if x and x.dtype in FLOATS]
+    inexact = [x for x in reals if x.error]
+    discrete = operator.jumps or any(dtype not in FLOATS for dtype, _ in types)
+    if inexact and discrete and operator.sampled:
+        return _judged(node, call, inputs, noise)
+    outputs = _computed(call, types, inputs, reals) or _judged(node, call, inputs, None)
+    for y in outputs:
+        if inexact and y.dtype in FLOATS:
+            # An input's error is magnified about as much as its values are.
+            gain = 0 if operator.copies else y.scale
+            y.error += max([x.error * max(1, gain / (x.scale + x.error)) for x in inexact])
+    return outputs
 
-    source = noise if steps else None
-    estimates = {x: x.estimate(source) for x in dict.fromkeys(inputs) if x}
+
+def _computed(
+    call: Call,
+    types: Sequence[tuple[DType, Shape]],
+    inputs: Sequence[Tracked | None],
+    reals: Sequence[Tracked],
+) -> list[Tracked] | None:
+    """The outputs from the operator's meaning alone, or None if that may not be enough."""
+    operator, scale = call.operator, 0.0
+    if not operator.copies:
+        scale = max([x.scale for x in reals], default=0.0)
+        if (
+            scale > _CALM
+            or operator.stored_only
+            or (operator.wraps and call.dtype not in FLOATS)
+            or (operator.error and call.dtype.itemsize == 2)
+            or not all(x.finite for x in reals)
+        ):
+            return None
+    result = operator.meaning(call, *[x and x.value for x in inputs])
+    if operator.doubt:
+        masks = operator.doubt(call, result, *_estimates(inputs, None))
+        if any(map(np.count_nonzero, _listed(masks))):
+            return None
+    given = operator.copies and all(x.given for x in reals)
     outputs = []
-    for found in evaluate_node(
-        node, call.opset, [estimates[x] if x else None for x in inputs], source
-    ):
+    for (dtype, _), value in zip(types, map(np.asarray, _listed(result)), strict=False):
+        outputs.append(y := Tracked.of(dtype, value, given))
+        if dtype not in FLOATS:
+            if value.dtype.kind == "f" and np.count_nonzero(y.value != value):
+                return None
+        elif not y.finite and not operator.copies:
+            return None
+        elif operator.error:
+            y.error = _ROUNDING * LIMITS[dtype].epsilon * max(scale, y.scale, _LEAST_SCALE)
+    return outputs if len(outputs) == len(types) else None
+
+
+def _judged(
+    node: Node, call: Call, inputs: Sequence[Tracked | None], noise: Noise | None
+) -> list[Tracked]:
+    outputs = []
+    for estimate in evaluate_node(node, call.opset, _estimates(inputs, noise), noise):
+        found = estimate.as_operand()
         outputs.append(y := Tracked.of(found.dtype, found.value, found.given))
         y.undecided = 0 if found.undecided is None else int(np.count_nonzero(found.undecided))
         y.error = 0.0 if found.exact else _range(found.error)[1]
-    return outputs if steps else _inheriting(outputs, reals, operator.copies)
-
-
-def _inheriting(outputs: list[Tracked], inputs: Sequence[Tracked], copies: bool) -> list[Tracked]:
-    """Add the inputs' errors, magnified as much as the values were."""
-    for y in outputs:
-        if y.dtype in FLOATS:
-            gains = [
-                x.error * (1 if copies or y.scale <= x.scale else y.scale / (x.scale + x.error))
-                for x in inputs
-                if x.error
-            ]
-            y.error += max(gains, default=0.0)
     return outputs
+
+
+def _estimates(inputs: Sequence[Tracked | None], noise: Noise | None) -> list[Estimate | None]:
+    """A tensor that is used twice is one estimate, so that its errors are the same twice."""
+    estimates = {x: x.estimate(noise) for x in dict.fromkeys(inputs) if x}
+    return [estimates[x] if x else None for x in inputs]
+
+
+def _listed(outcome: Any) -> list[Any]:
+    return outcome if isinstance(outcome, list) else [outcome]

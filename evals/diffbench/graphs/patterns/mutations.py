@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from diffbench.graphs.declaration import Draft
+from diffbench.graphs.declaration import DECLARED, Draft
 from diffbench.graphs.domains import NONZERO, leaf_values
 from diffbench.graphs.dtypes import FLOATS, TO_ONNX
 from diffbench.graphs.ir import Array, Tensor
@@ -38,6 +38,10 @@ def _with_input(op: str, draft: Draft, slot: int, tensor: Tensor | None) -> Vari
     return op, draft._replace(inputs=[*draft.inputs[:slot], tensor, *draft.inputs[slot + 1 :]])
 
 
+def _is_weights(values: Array) -> bool:
+    return values.dtype in FLOATS and values.ndim > 0
+
+
 def _on_a_constant(change: Callable[[Planter, Array, Draft], Tensor | None]) -> Mutation:
     def mutate(p: Planter, op: str, draft: Draft) -> Variant:
         constants = p.b.constants
@@ -46,7 +50,17 @@ def _on_a_constant(change: Callable[[Planter, Array, Draft], Tensor | None]) -> 
             return None
         slot, name = p.b.choice(slots)
         changed = change(p, constants[name], draft)
-        return changed and _with_input(op, draft, slot, changed)
+        if not changed:
+            return None
+        formal = p.b.schema_for(op).input(slot).name
+        # Declarations read a vector of one where the text wants a scalar, but it is not valid.
+        data = DECLARED[op].pointwise or formal == "indices" or _is_weights(constants[name])
+        if changed.shape != constants[name].shape and not data:
+            return None
+        # The text allows a quantization scale below zero, but no runtime expects one.
+        if formal.endswith("_scale") and p.b.tracked(changed).low <= 0:
+            return None
+        return _with_input(op, draft, slot, changed)
 
     return mutate
 
@@ -187,7 +201,8 @@ def _shared_operand(p: Planter, op: str, draft: Draft) -> Variant:
 
 # Repeats are weights.
 MUTATIONS: tuple[Mutation, ...] = (
-    *(_other_value, _other_rank, _other_broadcast, _other_axis, _other_attribute) * 3,
+    *(_other_value,) * 5,
+    *(_other_rank, _other_broadcast, _other_axis, _other_attribute) * 3,
     *(_omitted_input, _swapped_operands) * 2,
     *(_not_constant, _other_operand, _other_operator, _node_in_between, _shared_operand),
 )

@@ -15,9 +15,14 @@ from diffbench.graphs.guidance.builder import Flaw, GuidedBuilder, Rejected, Sou
 from diffbench.graphs.ir import DType, Shape, Tensor
 from diffbench.graphs.patterns.mutations import MUTATIONS
 
-# A pattern is planted as written this often. Otherwise about this many of its nodes are mutated.
-_FAITHFUL = 0.25
-_MUTATED_NODES = 1.3
+# A pattern is planted as written at least this often.
+_FAITHFUL = 0.15
+# After one near miss a second is less likely: the optimizer would only have to notice either.
+_SECOND_MISS = 0.2
+# A forgotten check is most often one on a constant.
+_CONSTANT_BIAS = 2.5
+# Folding an infinity into other weights gives NaN, which is no fault of the fusion.
+_WEIGHTS = Domain(-3, 3)
 _TRIES = 4
 # Attributes in older opsets, and the second input in newer ones.
 _MOVED_TO_INPUTS = ("axes", "split")
@@ -60,7 +65,7 @@ class Planter:
     def plant(self, pattern: Pattern) -> None:
         b, before = self.b, len(self.b.nodes)
         if not b.chance(_FAITHFUL):
-            self._mutation_rate = _MUTATED_NODES / max(len(pattern.operators), 2.5)
+            self._mutation_rate = 1 / max(len(pattern.operators), 3)
         pattern.write(self)
         read = {name for node in b.nodes[before:] for name in node.inputs}
         for name, tensor in self._results.items():
@@ -82,16 +87,11 @@ class Planter:
         b, anchor = self.b, self._anchor
         b.schema = b.schema_for(op)
         dtypes = [dtype for dtype in b.dtypes() if not real or dtype in FLOATS]
-        if (
-            anchor
-            and anchor.dtype in dtypes
-            and min_rank <= anchor.rank <= max_rank
-            and 0 not in anchor.shape
-            and where(anchor.shape)
-            and not b.tracked(anchor).flat
-            and b.chance(0.85)
-        ):
-            return anchor
+        for x in (anchor, *b.reusable[:-4:-1]) if anchor and b.chance(0.9) else ():
+            fits = x.dtype in dtypes and min_rank <= x.rank <= max_rank and 0 not in x.shape
+            # An infinity would leave most of the pattern's results undecided.
+            if fits and where(x.shape) and b.tracked(x).finite:
+                return x
         if not dtypes:
             raise Rejected(Flaw.INVALID)
         b.source(Sourcing())
@@ -116,7 +116,7 @@ class Planter:
         self.b.source(Sourcing())
         return self.b.leaf(dtype, shape, domain)
 
-    def weights(self, shape: Shape, dtype: DType, domain: Domain = ANY) -> Tensor:
+    def weights(self, shape: Shape, dtype: DType, domain: Domain = _WEIGHTS) -> Tensor:
         self.b.source(Sourcing(constants=1, fed_first=False))
         return self.b.leaf(dtype, shape, domain)
 
@@ -144,9 +144,11 @@ class Planter:
             if name in draft.attrs and name not in b.schema_for(op).attributes:
                 attrs = dict(draft.attrs)
                 draft = Draft([*draft.inputs, self.constant(attrs.pop(name))], attrs, draft.outputs)
-        if draft.inputs and (mutated or b.chance(self._mutation_rate)):
+        bias = _CONSTANT_BIAS if any(x and x.name in b.constants for x in draft.inputs) else 1
+        if draft.inputs and (mutated or b.chance(self._mutation_rate * bias)):
             for _ in range(2 * _TRIES):
                 if outputs := self._near_miss(op, draft):
+                    self._mutation_rate *= _SECOND_MISS
                     return outputs
         return self.exactly(op, draft)
 

@@ -23,6 +23,7 @@ _FOCUS_SHARE = 1 / 3
 _PATIENCE = 12
 _CANDIDATES = 100
 _INSISTENCE = 20
+_NEARBY = 8
 # Of steps. A pattern has about four nodes, so patterns make up about two fifths of a model.
 _PATTERN_RATE = 0.2
 _FOCUSED_PATTERNS = 8
@@ -168,11 +169,12 @@ def _add(b: GuidedBuilder, op: str, anchor: Tensor | None) -> bool:
         first = Sourcing(constants=1, fed_first=False)
     else:
         first = Sourcing(anchor, reuse=0.7)
-    flaw = _attempt(b, op, first, Flaw.STALE if b.chance(0.15) else Flaw.NONE)
+    # Without a few dull nodes, IsNaN would never follow an ordinary result.
+    flaw = _attempt(b, op, first, b.weighted((Flaw.NONE, Flaw.STALE, Flaw.DULL), (8, 1, 1)))
     if flaw:
+        if flaw is not Flaw.STALE and b.reusable and b.chance(0.6):
+            anchor = b.choice(b.reusable[-_NEARBY:])
         flaw = _attempt(b, op, Sourcing(anchor, reuse=0.3), Flaw.NONE)
-    if flaw and b.reusable:
-        flaw = _attempt(b, op, Sourcing(b.choice(b.reusable), reuse=0.3), Flaw.NONE)
     if flaw:
         # A result that is always flat, such as IsNaN's, may be waiting for special values.
         return _add_fresh(b, op, Flaw.DULL, specials=0.7 if flaw is Flaw.DULL else 0)

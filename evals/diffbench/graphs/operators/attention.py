@@ -226,8 +226,10 @@ def _attention_error(call: Call, y: list[Array], *inputs: Any) -> list[Any]:
 
 
 def _attention_doubt(call: Call, y: list[Array], *inputs: Estimate | None) -> list[Any]:
-    # Only the mask may hold infinities. Tools write a masked score as -inf or as the lowest number.
+    # The only infinity with a meaning is the mask's -inf.
     infinite = not all(x.finite for x in inputs[:3] + inputs[4:] if x)
+    infinite |= any((mask.value == np.inf).any() for mask in inputs[3:4] if mask)
+    # Tools write a masked score as -inf or as the lowest number.
     return [infinite, False, False, infinite | np.isinf(y[3])]
 
 

@@ -70,7 +70,8 @@ def _draw_scales(b: Builder, shape: Shape, axes: Sequence[int], least: int) -> d
     for axis in axes:
         for scale in (float(np.float32(b.choice(_SCALES))), 2.0):
             output = _scaled_length(shape[axis], scale) or 0
-            if output >= least and size // shape[axis] * output <= MAX_ELEMENTS:
+            fits = size // shape[axis] * output <= MAX_ELEMENTS
+            if fits and output >= least and output != shape[axis]:
                 scales[axis], size = scale, size // shape[axis] * output
                 break
     return scales
@@ -100,7 +101,7 @@ def _draw(b: Builder) -> Draft:
     elif b.chance() and (transform != "align_corners" or all(w.is_integer() for w in widths)):
         return Draft((x, roi, b.constant([scales[axis] for axis in listed], FLOAT32)), attrs)
     sizes = [floor(width) for width in widths]
-    if b.has("keep_aspect_ratio_policy") and b.chance(0.4):
+    if b.has("keep_aspect_ratio_policy") and b.chance(0.5 if "axes" in attrs else 0.15):
         policy = b.choice(tuple(_POLICIES))
         kept = _kept_aspect([shape[axis] for axis in listed], sizes, policy)
         outputs = [axis.output for axis in kept or ()]

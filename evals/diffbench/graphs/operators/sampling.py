@@ -177,8 +177,9 @@ def _draw_affine_grid(b: Builder) -> Draft:
         nonempty=True, where=lambda s: s[1:] == matrix, new=lambda: (b.length(1), *matrix)
     )
     attrs = b.optional(align_corners=b.integer(0, 1))
-    lengths = _draw_lengths(b, count, theta.shape[0], count)
-    if attrs.get("align_corners"):
+    aligned = attrs.get("align_corners")
+    lengths = _draw_lengths(b, count, theta.shape[0], count, 2 if aligned else 1)
+    if aligned:
         lengths = tuple([max(length, 2) for length in lengths])
     return Draft((theta, b.constant((theta.shape[0], b.length(1), *lengths))), attrs)
 

@@ -37,6 +37,8 @@ def _draw_dft(b: Builder) -> Draft:
     length = None
     if b.chance(0.4):
         wanted = affordable(b.length(1) + b.integer(0, 4), prod(x.shape) // x.shape[axis])
+        if inverse and attrs.get("onesided"):
+            wanted = 2 * x.shape[axis] - b.integer(1, 2)
         length = b.constant(wanted, b.dtype(1))
     if spelled is None:
         return Draft((x, length), attrs)
@@ -91,6 +93,9 @@ def _dft_error(call: Call, y: Array, x: Estimate, *others: Estimate | None) -> A
     error = rounding.summation(call, 2 * size, length) + angles
     if not call["inverse"]:
         return error
+    # The text does not say how a half spectrum of another length is padded or cut.
+    if call["onesided"] and x.value.shape[axis] != length // 2 + 1:
+        return np.nan
     # ONNX Runtime holds 1 / length in float32.
     return error * (1 + call["onesided"]) / length + np.abs(y) * rounding.coefficient_slack(call)
 

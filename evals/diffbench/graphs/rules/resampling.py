@@ -85,7 +85,9 @@ def _other_readings(transform: str, axis: Stretch) -> list[Array]:
     if abs(length * scale - output) > 1e-9:
         # The text's length_resized is a whole number. In the conformance cases it is not.
         readings.append(_positions(transform, axis, scale, length * scale)[0])
-        if axis.borrowed:
+        # Its scale is the ratio of the lengths. The conformance cases overrule that, but none has
+        # a borrowed scale that matters, or a scale too close to 1 to change the length.
+        if axis.borrowed or output == length:
             readings.append(_positions(transform, axis, output / length, output)[0])
     if transform == "align_corners" and output == 1:  # the formula is 0 / 0
         readings.append(np.array([length - 1.0]))
@@ -120,7 +122,7 @@ def resize_taps(call: Call, axis: Stretch) -> Taps:
         for other in others:
             open_ |= np.abs(other - at) > 1e-9
         indices, weights = _filter(call, axis, at)
-        open_ |= bool(axis.borrowed and call.get("antialias") and others)
+        open_ |= bool(call.get("antialias") and axis.borrowed and others)
     return Taps(np.clip(indices, 0, last).astype(np.intp), weights, drift, beyond(at), open_)
 
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import count
+from random import Random
 from typing import Any
 
 import numpy as np
 
-from diffbench.graphs.dtypes import BOOL
+from diffbench.graphs.builder import Builder
+from diffbench.graphs.declaration import NEWEST_OPSET, OLDEST_OPSET
+from diffbench.graphs.dtypes import BOOL, FLOAT32
 from diffbench.graphs.errors import Invalid, Unknown, Unspecified
 from diffbench.graphs.inference import infer
 from diffbench.graphs.ir import Array, Case, DType, Node, Port, Shape
+from diffbench.graphs.settings import GeneratorSettings
 
 
 def with_graph(case: Case, **fields: Any) -> Case:
@@ -87,6 +91,17 @@ def resized(x: Array, axis: int, length: int, start: int = 0) -> Array:
     if not x.shape[axis]:
         return plain_values(x.dtype, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
     return np.asarray(x.take(np.arange(start, start + length) % x.shape[axis], axis))
+
+
+def draws(op: str, opset: int, number: int, dtype: DType = FLOAT32) -> Iterator[Case]:
+    """Small one-node models, always the same ones."""
+    if OLDEST_OPSET <= opset <= NEWEST_OPSET:
+        settings = GeneratorSettings([op], opsets=[opset], dtypes=[dtype.name], max_length=3)
+        rng = Random(0)
+        for _ in range(number):
+            builder = Builder(settings, opset, rng)
+            builder.add(op)
+            yield builder.finish()
 
 
 def shapes_of(draft: Case) -> list[Shape] | None:

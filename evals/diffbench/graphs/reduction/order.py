@@ -1,9 +1,12 @@
 """What "simpler" means. Every accepted step lowers one key, so the search ends."""
 
+import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from onnx import defs
 
 from diffbench.graphs.dtypes import FLOATS, NUMERIC, widen
 from diffbench.graphs.ir import Array, DType, Node
@@ -43,9 +46,17 @@ def _sort_key(specimen: Specimen) -> Iterator[Any]:
     yield len(operands) + sum(len(node.outputs) + len(node.attrs) for node in nodes)
     yield len(operands) - len(set(operands))
     yield sum(not isinstance(n, int) for port in graph.inputs for n in port.shape or ())
-    tensors = [x for x in specimen.values.values() if isinstance(x, np.ndarray)]
-    yield sum(_rank(x.dtype, PLAIN_DTYPES) for x in tensors)
-    yield [value for node in nodes for value in node.attrs.values() if isinstance(value, str)]
+    yield sum(_rank(x.dtype, PLAIN_DTYPES) for x in specimen.values.values())
+    yield [
+        word_place(node.op, graph.opset, name, value)
+        for _, node, _ in specimen.editable
+        for name, value in node.attrs.items()
+        if isinstance(value, str)
+    ]
+    grades = [oddness(sample(x)) for x in specimen.data.values()]
+    yield sum(len(set(grade[grade >= SPECIAL].tolist())) for grade in grades)
+    # An arbitrary choice between equally plain spellings, so that it is always the same one.
+    yield [sorted(traits) for traits in specimen.traits]
     leaves = [*specimen.data.values(), *specimen.parameters.values()]
     yield sum(x.size for x in leaves) + sum(map(sum, (x.shape for x in leaves)))
     numbers = [n for node in nodes for n in _numbers(node)]
@@ -53,12 +64,19 @@ def _sort_key(specimen: Specimen) -> Iterator[Any]:
     yield sum(map(_magnitude, numbers)) + sum(
         _magnitude(n) for x in specimen.parameters.values() for n in sample(x).tolist()
     )
-    yield sum(len(np.unique(oddness(sample(x)).clip(SPECIAL - 1))) for x in specimen.data.values())
-    yield sum(int(oddness(sample(x)).max(initial=0)) for x in specimen.data.values())
+    yield sum(int(grade.max(initial=0)) for grade in grades)
 
 
 def _rank(item: object, preferred: tuple[object, ...]) -> int:
     return preferred.index(item) if item in preferred else len(preferred)
+
+
+@lru_cache(maxsize=1024)
+def word_place(op: str, opset: int, attribute: str, word: str) -> tuple[int, int, str]:
+    """Orders an attribute's values as the specification names them, which is plainest first."""
+    text = defs.get_schema(op, opset).attributes[attribute].description
+    found = re.search(rf"\b{re.escape(word)}\b", text)
+    return found.start() if found else len(text), len(word), word
 
 
 def _numbers(node: Node) -> Iterator[float]:

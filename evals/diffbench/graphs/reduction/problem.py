@@ -53,13 +53,12 @@ class Problem:
         draft = _without_unused_leaves(draft)
         if not _shapes_fit(draft, parent):
             return None
-        values = Judge(draft).values
-        elements = sum(np.size(x) for x in values.values())
+        values = Specimen(draft, Judge(draft).values).values
+        elements = sum(x.size for x in values.values())
         self._work_left -= len(draft.graph.nodes) + elements // _ELEMENTS_PER_UNIT
         ports = Ports(draft, values)
         outputs = tuple(
-            ports.output(port.name) if isinstance(values.get(port.name), np.ndarray) else port
-            for port in draft.graph.outputs
+            ports.output(port.name) if port.name in values else port for port in draft.graph.outputs
         )
         specimen = Specimen(draft._replace(graph=draft.graph._replace(outputs=outputs)), values)
         opaque = filter(specimen.is_opaque, draft.graph.nodes)

@@ -1,6 +1,7 @@
 """The order in which passes run, and how their edits are batched into few trials."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,13 +15,16 @@ from diffbench.graphs.reduction.passes import (
     nodes,
     operands,
     opset,
+    redraw,
     shapes,
     values,
     wiring,
 )
 from diffbench.graphs.reduction.problem import Ended, Ending, Problem
+from diffbench.graphs.reduction.repairs import numbers_of
 from diffbench.graphs.reduction.specimen import Pass, Specimen
 
+_BUDGET = 400
 _LONGEST_BATCH = 32
 
 
@@ -43,47 +47,50 @@ def _operators(specimen: Specimen) -> Hashable:
     return tuple(node.op for node in specimen.graph.nodes)
 
 
-def _traits(specimen: Specimen) -> Hashable:
-    return specimen.traits
+def _structure(specimen: Specimen) -> Hashable:
+    """Everything but the values of data."""
+    shapes = tuple(x.shape for x in specimen.data.values())
+    return specimen.traits, shapes, tuple(numbers_of(specimen))
 
 
-def _traits_and_shapes(specimen: Specimen) -> Hashable:
-    return specimen.traits, tuple(x.shape for x in specimen.data.values())
+def _normalise(case: Case) -> Specimen:
+    problem = Problem(case, lambda judge: True, _BUDGET, lambda: False)
+    _search(problem, (), [_OPERANDS, _ATTRIBUTES, _WORDS, _SIZES])
+    return problem.best
 
 
 _BYPASSES = Stage([wiring.bypass_nodes], _operators, batch=1)
-_STAGES = (
-    _BYPASSES,
-    Stage([wiring.drop_outputs, wiring.use_stand_ins], _operators, batch=1),
-    Stage(
-        [
-            operands.drop_results,
-            operands.drop_operands,
-            wiring.separate_operands,
-            leaves.fix_lengths,
-            leaves.swap_roles,
-            values.remove_specials,
-            shapes.fill_empty_axes,
-            shapes.remove_broadcasting,
-            shapes.raise_scalars,
-        ],
-        _traits,
-    ),
-    Stage([opset.raise_opset, dtypes.change_dtypes], _operators),
-    Stage([attributes.drop_attributes, integers.remove_signs], _traits_and_shapes),
-    Stage([attributes.change_words], _operators),
-    Stage(
-        [
-            integers.drop_entries,
-            integers.lower_numbers,
-            shapes.shorten_axes,
-            shapes.drop_axes,
-            attributes.round_reals,
-            values.make_readable,
-        ],
-        _operators,
-    ),
+_WIRING = Stage([wiring.drop_outputs, wiring.use_stand_ins], _operators, batch=1)
+_OPERANDS = Stage(
+    [
+        operands.drop_results,
+        operands.drop_operands,
+        wiring.separate_operands,
+        leaves.fix_lengths,
+        leaves.swap_roles,
+        values.remove_specials,
+        shapes.fill_empty_axes,
+        shapes.remove_broadcasting,
+        shapes.raise_scalars,
+    ],
+    _structure,
 )
+_TYPES = Stage([opset.raise_opset, dtypes.change_dtypes], _operators)
+_ATTRIBUTES = Stage([attributes.drop_attributes, integers.remove_signs], _structure)
+_WORDS = Stage([attributes.change_words], _operators)
+_SIZES = Stage(
+    [
+        integers.drop_entries,
+        integers.lower_numbers,
+        shapes.shorten_axes,
+        shapes.drop_axes,
+        attributes.round_reals,
+        values.make_readable,
+    ],
+    _operators,
+)
+_REDRAW = Stage([partial(redraw.redraw, _normalise)], _operators)
+_STAGES = (_BYPASSES, _WIRING, _OPERANDS, _TYPES, _ATTRIBUTES, _WORDS, _SIZES, _REDRAW)
 
 
 def reduce(
@@ -91,7 +98,7 @@ def reduce(
     fails: Callable[[Judge], bool],
     *,
     suspects: Sequence[str] = (),
-    budget: int = 400,
+    budget: int = _BUDGET,
     stop: Callable[[], bool] = lambda: False,
 ) -> Reduction:
     """The simplest model found that still fails. `case` is taken to fail, and is not run again.
@@ -107,7 +114,7 @@ def reduce_nodes(
     fails: Callable[[Judge], bool],
     *,
     suspects: Sequence[str] = (),
-    budget: int = 400,
+    budget: int = _BUDGET,
     stop: Callable[[], bool] = lambda: False,
 ) -> Reduction:
     """The first part of `reduce`, which removes nodes and changes none."""

@@ -15,7 +15,8 @@ class Specimen:
     def __init__(self, case: Case, values: dict[str, Array]) -> None:
         self.case = case
         self.graph = case.graph
-        self.values = values  # of every leaf, and of the results that the judge can compute
+        # Of the leaves that are tensors, and of the results that the judge can compute.
+        self.values = {name: x for name, x in values.items() if hasattr(x, "dtype")}
 
     def is_opaque(self, node: Node) -> bool:
         """Whether the judge cannot compute the node, and so cannot vouch for a change to it."""

@@ -1,18 +1,15 @@
 """Drops attributes, and simplifies those that are words or real numbers."""
 
 from collections.abc import Iterator
-from functools import cache
-from random import Random
+from functools import cache, partial
 
-from diffbench.graphs.builder import Builder
-from diffbench.graphs.declaration import NEWEST_OPSET, OLDEST_OPSET
 from diffbench.graphs.ir import Case
-from diffbench.graphs.reduction.drafting import with_attribute, with_node
+from diffbench.graphs.reduction.drafting import draws, with_attribute, with_node
+from diffbench.graphs.reduction.order import word_place
 from diffbench.graphs.reduction.repairs import repaired
 from diffbench.graphs.reduction.specimen import Edit, Specimen
-from diffbench.graphs.settings import GeneratorSettings
 
-_DRAWS = 200
+_DRAWS = 100
 # An attribute with more values than this is free text, such as an equation.
 _MOST_WORDS = 8
 
@@ -42,12 +39,14 @@ def _without(specimen: Specimen, position: int, name: str) -> Iterator[Case]:
 
 
 def change_words(specimen: Specimen) -> Iterator[Edit]:
-    """Of the modes that fail alike, settle on the first in the alphabet."""
+    """Of the modes that fail alike, settle on the one that the specification names first."""
+    opset = specimen.graph.opset
     for position, node, schema in specimen.editable:
         for name, value in node.attrs.items():
             if isinstance(value, str):
-                for word in vocabulary(node.op, specimen.graph.opset).get(name, ()):
-                    if word < value and word != schema.defaults.get(name):
+                place = partial(word_place, node.op, opset, name)
+                for word in sorted(vocabulary(node.op, opset).get(name, ()), key=place):
+                    if place(word) < place(value) and word != schema.defaults.get(name):
                         label = (node.outputs[0], name, word)
                         yield Edit(label, _changed(specimen, position, name, word))
 
@@ -56,11 +55,8 @@ def change_words(specimen: Specimen) -> Iterator[Edit]:
 def vocabulary(op: str, opset: int) -> dict[str, list[str]]:
     """The values of the operator's string attributes. Schemas do not list them, but draws do."""
     words: dict[str, set[str]] = {}
-    if not OLDEST_OPSET <= opset <= NEWEST_OPSET:
-        return {}
-    settings, rng = GeneratorSettings([op], opsets=[opset]), Random(0)
-    for _ in range(_DRAWS):
-        for name, value in Builder(settings, opset, rng).draw(op).attrs.items():
+    for case in draws(op, opset, _DRAWS):
+        for name, value in case.graph.nodes[0].attrs.items():
             if isinstance(value, str):
                 words.setdefault(name, set()).add(value)
     return {name: sorted(found) for name, found in words.items() if len(found) <= _MOST_WORDS}

@@ -1,6 +1,7 @@
 """Moves tensors toward float32, or else toward the plainest type of their kind."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -25,7 +26,14 @@ def change_dtypes(specimen: Specimen) -> Iterator[Edit]:
             for target in _plainer(dtype):
                 able = tuple(s for s in part if _allows(specimen, s, target))
                 if able:
-                    yield Edit((able, target), _retyped(specimen, able, target))
+                    # Some operators tie different types together, such as by their size.
+                    everything = [s for s in sources if _allows(specimen, s, target)]
+                    choices = (
+                        [able, everything]
+                        if part is group and len(everything) > len(able)
+                        else [able]
+                    )
+                    yield Edit((able, target), map(partial(_retyped, specimen, target), choices))
 
 
 def _plainer(dtype: DType) -> Iterator[DType]:
@@ -59,7 +67,7 @@ def _allows(specimen: Specimen, source: Source, dtype: DType) -> bool:
     return not isinstance(source, str) or all(dtype in s.dtypes for s in specimen.slots[source])
 
 
-def _retyped(specimen: Specimen, sources: Collection[Source], dtype: DType) -> Iterator[Case]:
+def _retyped(specimen: Specimen, dtype: DType, sources: Collection[Source]) -> Case:
     arrays = {s: _converted(specimen.values[s], dtype) for s in sources if isinstance(s, str)}
     draft = with_values(specimen.case, arrays)
     for source in sources:
@@ -68,7 +76,7 @@ def _retyped(specimen: Specimen, sources: Collection[Source], dtype: DType) -> I
             old = specimen.graph.nodes[position].attrs[name]
             new = _converted(old, dtype) if isinstance(old, np.ndarray) else TO_ONNX[dtype]
             draft = with_attribute(draft, position, name, new)
-    yield draft
+    return draft
 
 
 def _converted(x: Array, dtype: DType) -> Array:

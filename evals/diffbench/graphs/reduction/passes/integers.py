@@ -85,6 +85,9 @@ def lower_numbers(specimen: Specimen) -> Iterator[Edit]:
                 # That would be dropping the attribute, which has been tried.
                 if numbers.leaf is None and target == schema.defaults.get(numbers.name):
                     continue
+                # In a target shape 0 is special, and may copy the input's length.
+                if target == 0 and numbers.name in ("shape", "size"):
+                    continue
                 label = (_label(specimen, numbers), len(numbers.entries), index, target)
                 yield Edit(label, _lowered(specimen, numbers, index, target))
 

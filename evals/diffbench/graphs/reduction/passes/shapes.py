@@ -119,8 +119,29 @@ def _shortened(specimen: Specimen, axis: Axis, target: int, start: int) -> Itera
         if other != name and mates:
             choices.append([*mates, None])
     groups = [[axis, *filter(None, chosen)] for chosen in islice(product(*choices), _MOST_GROUPS)]
-    for group in dict.fromkeys(map(tuple, [*groups, [axis], equal])):
+    lists = [
+        (n, 0) for n, x in specimen.parameters.items() if n not in leaves and x.shape == (length,)
+    ]
+    for group in dict.fromkeys(map(tuple, [*groups, [axis], equal, [axis, *lists]])):
         yield from _with_length(specimen, group, length, target, start)
+    if length % target == 0:
+        yield from _divided(specimen, axis, length // target)
+
+
+def _divided(specimen: Specimen, axis: Axis, factor: int) -> Iterator[Case]:
+    """Lengths may be tied by a ratio, as channels are by groups and weights by gates."""
+    others = [
+        (name, index)
+        for name, x in specimen.data.items()
+        for index, n in enumerate(x.shape)
+        if n and n % factor == 0 and (name, index) != axis
+    ]
+    for group in [*([other] for other in others), others] if len(others) > 1 else [others]:
+        arrays: dict[str, Array] = {}
+        for name, index in (axis, *group):
+            x = arrays.get(name, specimen.values[name])
+            arrays[name] = resized(x, index, x.shape[index] // factor)
+        yield with_values(specimen.case, arrays)
 
 
 def _axes_of_length(specimen: Specimen, length: int) -> list[Axis]:

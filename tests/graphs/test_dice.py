@@ -20,7 +20,7 @@ def test_a_seed_gives_the_same_models_on_any_machine():
         digest.update(to_model(graph).SerializeToString(deterministic=True))
         for array in feeds.values():
             digest.update(array.tobytes())
-    assert digest.hexdigest()[:16] == "3e893e3b8da0d662"
+    assert digest.hexdigest()[:16] == "19c9dab74571689b"
 
 
 def test_seed_and_index_both_matter():
@@ -41,7 +41,7 @@ def test_models_are_valid_and_their_sinks_are_the_outputs(operators):
         assert [port.name for port in graph.inputs] == list(feeds)
         assert 5 <= len(graph.nodes) <= 20
         seen.update(node.op for node in graph.nodes)
-    assert seen == set(settings.operators)
+    assert seen == {op for _, menu in settings.menus for op in menu}
 
 
 def test_leaves_are_inputs_and_constants_and_operands_broadcast():

@@ -2,7 +2,7 @@
 
 A draw knows its operator's constraints and nothing else. All policy is here: which dtypes and
 lengths occur, which earlier tensor is reused, what a leaf holds. A strategy changes the policy by
-overriding `dtype`, `length`, `rank`, `admits`, `pick`, `leaf`, `constant` or `emit`.
+overriding `dtype`, `length`, `rank`, `reuses`, `admits`, `pick`, `leaf`, `constant` or `emit`.
 """
 
 from __future__ import annotations
@@ -135,7 +135,7 @@ class Builder:
         Without `dtype`, it has any that input `slot` allows. `where` is a further test of the
         shape, and `new` must then draw a shape that passes it.
         """
-        if self.reusable and self.random() < self.settings.pick_rate:
+        if self.reuses():
             dtypes = self.dtypes(slot) if dtype is None else (dtype,)
 
             def fits(tensor: Tensor) -> bool:
@@ -163,6 +163,10 @@ class Builder:
         name = self.name("c")
         self.constants[name] = array
         return Tensor(name, dtype, array.shape, array)
+
+    def reuses(self) -> bool:
+        """Whether to look for an earlier tensor before making a leaf."""
+        return bool(self.reusable) and self.random() < self.settings.pick_rate
 
     def admits(self, tensor: Tensor, domain: Domain) -> bool:
         """Whether to reuse the tensor where values in `domain` are wanted."""

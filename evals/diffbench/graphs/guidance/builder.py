@@ -69,6 +69,7 @@ class Sourcing(NamedTuple):
     reuse: float = 0.0  # how often another operand is an earlier tensor, where one fits
     constants: float = 0.6  # how often a new leaf is a constant
     fed_first: bool = True  # but a leaf that is the first operand is an input
+    pinned: bool = False  # the anchor is used whatever the pick rate
 
 
 class GuidedBuilder(Builder):
@@ -109,6 +110,10 @@ class GuidedBuilder(Builder):
             if left < 0:
                 return option
         return options[-1]
+
+    def allowed(self, op: str) -> float:
+        """How often recent draws of the operator's revision were not avoided."""
+        return self._coverage.allowed[op, self.schema_for(op).version]
 
     # Types and shapes.
 
@@ -170,6 +175,9 @@ class GuidedBuilder(Builder):
             assert tensor.value is not None, "a tensor is a leaf or was tracked when emitted"
             found = self._tracked[tensor.name] = Tracked.of(tensor.dtype, tensor.value, given=True)
         return found
+
+    def reuses(self) -> bool:
+        return self._sourcing.pinned or super().reuses()
 
     def admits(self, tensor: Tensor, domain: Domain) -> bool:
         return self.tracked(tensor).within(domain)

@@ -33,6 +33,7 @@ class Coverage:
 
     def __init__(self) -> None:
         # How often draws pass `avoided`: by (operator, revision), (operator, dtype) and dtype.
+        # Under a pattern's name, how often it could be planted.
         self.allowed = Rates(step=0.15)
         # How often an operator's nodes have traits that no earlier node had.
         self.novel = Rates(step=0.05)

@@ -22,9 +22,9 @@ def _biased(p: Planter, probability: float) -> Tensor:
 def _gate(p: Planter, x: Tensor, curve: Tensor) -> None:
     """x * (1 + curve) / 2, in each order."""
     gate = p.either_way("Add", curve, 1)
-    if p.b.chance():
+    if p.b.chance(0.3):
         p.either_way("Mul", p.either_way("Mul", x, gate), 0.5)
-    elif p.b.chance(0.7):
+    elif p.b.chance(0.85):
         p.either_way("Mul", p.either_way("Mul", x, 0.5), gate)
     else:
         p.either_way("Mul", x, p.either_way("Mul", gate, 0.5))

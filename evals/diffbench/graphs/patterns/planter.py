@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from onnx.shape_inference import InferenceError, infer_shapes
 
 from diffbench.graphs.builder import ANY_RANK
-from diffbench.graphs.declaration import Draft
+from diffbench.graphs.declaration import DECLARED, Draft
 from diffbench.graphs.domains import ANY, Domain
 from diffbench.graphs.dtypes import FLOATS, INT64
 from diffbench.graphs.guidance.builder import Flaw, GuidedBuilder, Rejected, Sourcing
-from diffbench.graphs.ir import DType, Shape, Tensor
+from diffbench.graphs.ir import DType, Graph, Port, Shape, Tensor
 from diffbench.graphs.patterns.mutations import MUTATIONS
+from diffbench.graphs.serde import to_model
 
 # A pattern is planted as written at least this often.
 _FAITHFUL = 0.15
@@ -87,7 +89,7 @@ class Planter:
         b, anchor = self.b, self._anchor
         b.schema = b.schema_for(op)
         dtypes = [dtype for dtype in b.dtypes() if not real or dtype in FLOATS]
-        for x in (anchor, *b.reusable[:-4:-1]) if anchor and b.chance(0.9) else ():
+        for x in (anchor, *b.reusable[:-4:-1]) if anchor and b.reuses() else ():
             fits = x.dtype in dtypes and min_rank <= x.rank <= max_rank and 0 not in x.shape
             # An infinity would leave most of the pattern's results undecided.
             if fits and where(x.shape) and b.tracked(x).finite:
@@ -105,7 +107,7 @@ class Planter:
         def new() -> Shape:
             # Fusions that were written for transformers want (batch, sequence, hidden).
             rank = 3 if min_rank <= 3 <= max_rank and b.chance() else b.rank(min_rank, max_rank)
-            hidden = b.length(min(3, b.settings.max_length))
+            hidden = b.length(3)
             # Equal lengths let a wrong axis or broadcast get past an optimizer's checks.
             square = hidden < 6 and b.chance(0.3)
             return (*[hidden if square else b.integer(1, 3) for _ in range(rank - 1)], hidden)
@@ -157,10 +159,28 @@ class Planter:
         try:
             with self.b.atomically():
                 variant = self.b.choice(MUTATIONS)(self, op, draft)
-                return self.exactly(*variant) if variant else None
+                if not variant:
+                    return None
+                outputs = self.exactly(*variant)
+                if not DECLARED[op].pointwise:
+                    self._confirm(variant[1].inputs, outputs)
+                return outputs
         except Rejected:
             self._results = results
             return None
+
+    def _confirm(self, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> None:
+        """Ask ONNX about the latest node: a shape rule may be lenient where no draw goes."""
+        b = self.b
+        present = {x.name: x for x in inputs if x}
+        constants = {name: b.constants[name] for name in present if name in b.constants}
+        variables = [x for x in present.values() if x.name not in constants]
+        ports = [tuple(Port(x.name, x.dtype, x.shape) for x in xs) for xs in (variables, outputs)]
+        model = to_model(Graph(b.opset, ports[0], constants, (b.nodes[-1],), ports[1]))
+        try:
+            infer_shapes(model, check_type=True, strict_mode=True)
+        except InferenceError as error:
+            raise Rejected(Flaw.INVALID) from error
 
     def exactly(self, op: str, draft: Draft) -> list[Tensor]:
         outputs = self.b.emit(op, draft, Flaw.DULL, inner=True)
@@ -170,7 +190,7 @@ class Planter:
     def draft(self, op: str, x: Tensor) -> Draft:
         """The operator's own draw, with `x` as an operand and constants for the others."""
         for _ in range(_TRIES):
-            self.b.source(Sourcing(x, constants=1, fed_first=False))
+            self.b.source(Sourcing(x, constants=1, fed_first=False, pinned=True))
             draft = self.b.draw(op)
             if any(operand is x for operand in draft.inputs):
                 return draft

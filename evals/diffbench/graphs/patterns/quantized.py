@@ -73,7 +73,7 @@ def _dequantized(p: Planter, grid: Grid, min_rank: int = 1, max_rank: int = 4) -
 
 def _requantize(p: Planter, y: Tensor, grid: Grid) -> None:
     q = _quantize(p, y, grid)
-    if p.b.chance(0.4):
+    if p.perhaps("DequantizeLinear", 0.4):
         _dequantize(p, q, grid)
 
 

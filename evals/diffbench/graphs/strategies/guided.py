@@ -1,6 +1,7 @@
 """Builds models whose outputs are decided, out of what a campaign has covered least."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from random import Random
 from typing import Any
 
@@ -24,6 +25,8 @@ _PATIENCE = 12
 _CANDIDATES = 100
 _INSISTENCE = 20
 _NEARBY = 8
+# An operator that is allowed less often than this gets one draw, and not three.
+_HOPELESS = 0.2
 # Of steps. A pattern has about four nodes, so patterns make up about two fifths of a model.
 _PATTERN_RATE = 0.2
 _FOCUSED_PATTERNS = 8
@@ -70,7 +73,7 @@ class Guided(Strategy):
             elif menu.focus and (not menu.operators or (not failures and b.chance(due))):
                 _add(b, self._choose(b, menu.focus, anchor), anchor)
             elif featured and b.chance(1 / (size - before)):
-                if b.chance(self._allowed(b, featured)):
+                if b.chance(b.allowed(featured)):
                     _add(b, featured, anchor)
                 featured = None
             elif not self._perhaps_plant(b, menu, anchor, owed=not focused):
@@ -96,17 +99,15 @@ class Guided(Strategy):
         pattern = self._choose_pattern(b, menu, room, luck)
         if pattern is None:
             return False
-        try:
-            with b.atomically():
-                Planter(b, menu.usable, anchor).plant(pattern)
-                operators = [node.op for node in b.nodes[before:]]
-                if len(operators) > room or luck >= self._tolerance(operators):
-                    raise Rejected(Flaw.INVALID)
-        except Rejected as rejection:
-            self._coverage.allowed.record(pattern.name, rejection.flaw is not Flaw.AVOIDED)
-            return False
-        self._coverage.allowed.record(pattern.name, True)
-        return True
+        planted = False
+        with suppress(Rejected), b.atomically():
+            Planter(b, menu.usable, anchor).plant(pattern)
+            planted = True
+            operators = [node.op for node in b.nodes[before:]]
+            if len(operators) > room or luck >= self._tolerance(operators):
+                raise Rejected(Flaw.AVOIDED)
+        self._coverage.allowed.record(pattern.name, planted)
+        return len(b.nodes) > before
 
     def _choose_pattern(
         self, b: GuidedBuilder, menu: Menu, room: int, luck: float
@@ -120,7 +121,8 @@ class Guided(Strategy):
             elif b.style.computed_shapes and "Shape" in pattern.operators:
                 weights[index] *= len(weights)
         pattern = b.weighted(menu.patterns, weights)
-        wanted = b.chance(self._coverage.allowed[pattern.name])
+        rates = [self._coverage.allowed[pattern.name], *map(b.allowed, pattern.operators)]
+        wanted = b.chance(min(rates))
         fits = len(pattern.operators) <= room
         return pattern if wanted and fits and luck < self._tolerance(pattern.operators) else None
 
@@ -133,9 +135,6 @@ class Guided(Strategy):
         # A bug in Div and Mul is no reason to stop testing layer norm, which also holds both.
         return _KNOWN_PATTERN if 2 * max(found) >= len(held) else _KNOWN_PART
 
-    def _allowed(self, b: GuidedBuilder, op: str) -> float:
-        return self._coverage.allowed[op, b.schema_for(op).version]
-
     def _choose(self, b: GuidedBuilder, options: Sequence[str], anchor: Tensor | None) -> str:
         """Rejection sampling, whose cost does not grow with the number of operators."""
         coverage = self._coverage
@@ -143,7 +142,7 @@ class Guided(Strategy):
         dtype = anchor.dtype if anchor else b.main_dtype
         for _ in range(_CANDIDATES):
             op = b.choice(options)
-            weight = self._allowed(b, op) * (0.5 + 0.5 * coverage.novel[op])
+            weight = b.allowed(op) * (0.5 + 0.5 * coverage.novel[op])
             weight *= 0.4 + 0.6 / (1 + coverage.pairs.get((producer, op), 0))
             schema = b.schema_for(op)
             follows = schema.inputs and dtype in schema.inputs[0].dtypes
@@ -171,6 +170,8 @@ def _add(b: GuidedBuilder, op: str, anchor: Tensor | None) -> bool:
         first = Sourcing(anchor, reuse=0.7)
     # Without a few dull nodes, IsNaN would never follow an ordinary result.
     flaw = _attempt(b, op, first, b.weighted((Flaw.NONE, Flaw.STALE, Flaw.DULL), (8, 1, 1)))
+    if flaw is Flaw.AVOIDED and b.allowed(op) < _HOPELESS:
+        return False
     if flaw:
         if flaw is not Flaw.STALE and b.reusable and b.chance(0.6):
             anchor = b.choice(b.reusable[-_NEARBY:])

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS ?= protos
 
-.PHONY: fuzz test lint protos check-protos constraints
+.PHONY: fuzz test test-online lint protos check-protos constraints
 
 # Exit status 1 means that the campaign found bugs, which is what this target is for.
 fuzz: $(VENV)/.base
@@ -11,6 +11,10 @@ fuzz: $(VENV)/.base
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2
+
+# These download packages and real models.
+test-online: $(VENV)/.dev
+	$(BIN)/pytest -n 2 tests/online
 
 lint: $(VENV)/.dev check-protos
 	$(BIN)/ruff check

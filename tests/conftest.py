@@ -1,3 +1,93 @@
+import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import onnx
+import pytest
+
+import planted
+from diffbench.intermediary.launcher import local_bench
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_environment(tmp_path_factory):
+    """No test touches the user's own store, and every service can find the tool `planted`."""
+    folder = tmp_path_factory.mktemp("environment")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DIFFBENCH_DB", str(folder / "store.db"))
+        for name, value in planted.install(folder / "site").items():
+            patch.setenv(name, value)
+        patch.syspath_prepend(folder / "site")
+        yield
+
+
+@pytest.fixture(scope="session")
+def bench(_private_environment):
+    """One local bench for all tests that need no other, since TVM takes seconds to start."""
+    evals = ["check", "conformance", "fuzz", "fuzz", "hello", "reduce"]
+    tools = ["tvm", "onnxruntime", "onnx-reference", "planted", "manual"]
+    with local_bench(evals, tools) as client:
+        yield client
+
+
+class Cli:
+    """The real command, run in a folder of its own."""
+
+    def __init__(self, folder, *appended):
+        self.folder = folder
+        self._appended = appended
+
+    def command(self, *arguments):
+        program = Path(sys.executable).with_name("diffbench")
+        return [program, *map(str, arguments), *self._appended]
+
+    def __call__(self, *arguments, **variables):
+        return subprocess.run(
+            self.command(*arguments),
+            cwd=self.folder,
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+
+    def json(self, *arguments, status, **variables):
+        done = self(*arguments, "--json", **variables)
+        assert done.returncode == status, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    def refusal(self, *arguments, status=2):
+        """The one line with which the command gives up."""
+        done = self(*arguments)
+        assert (done.returncode, done.stdout) == (status, ""), done.stderr
+        (line,) = done.stderr.splitlines()
+        return line
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path)
+
+
+@pytest.fixture
+def remote(tmp_path, bench):
+    """The command, on the shared bench."""
+    return Cli(tmp_path, "--remote", bench.address)
+
+
+@pytest.fixture
+def write_model(tmp_path):
+    """Saves a graph, given in ONNX's text syntax."""
+
+    def write(text, name="model.onnx", opset=18):
+        header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]>'
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        onnx.save(onnx.parser.parse_model(f"{header} {text}"), path)
+        return path
+
+    return write

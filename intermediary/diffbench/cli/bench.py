@@ -58,7 +58,9 @@ def write_event(log: TextIO, event: Event) -> None:
     copy.CopyFrom(event)
     if copy.HasField("finding"):
         copy.finding.ClearField("artifacts")
-    log.write(MessageToJson(copy, preserving_proto_field_name=True, indent=None) + "\n")
+    log.write(
+        MessageToJson(copy, preserving_proto_field_name=True, indent=None, sort_keys=True) + "\n"
+    )
 
 
 class Follower:

@@ -1,0 +1,106 @@
+"""Each mistake gets one line that names the cause, a non-zero status, and no traceback."""
+
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+RELU = "g (float[2,3] x) => (float[2,3] y) { y = Relu(x) }"
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (None, "No such file"),
+        (lambda whole: b"", "the file is empty"),
+        (lambda whole: whole[: len(whole) // 2], "truncated"),
+        (lambda whole: b"<html>Not found</html>", "not an ONNX model"),
+        (lambda whole: b"version https://git-lfs.example/spec/v1", "git lfs pull"),
+    ],
+)
+def test_a_bad_model_file(cli, write_model, damage, cause):
+    if damage:
+        (cli.folder / "bad.onnx").write_bytes(damage(write_model(RELU).read_bytes()))
+    line = cli.refusal("check", "bad.onnx")
+    assert "bad.onnx" in line and cause in line
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [
+        (np.zeros((3, 2), np.float32), "must have shape [2, 3], not [3, 2]"),
+        (np.zeros((2, 3)), "must have dtype float32, not float64"),
+        (np.array([{}]), "not a whole NumPy file of plain arrays"),
+    ],
+)
+def test_a_bad_input(remote, write_model, array, cause):
+    np.save(remote.folder / "x.npy", array)
+    assert cause in remote.refusal("check", write_model(RELU), "--input", "x.npy")
+
+
+def test_an_invalid_model_accuses_nobody(remote, write_model):
+    model = write_model("g (float[2] a, float[3] b) => (float[2] y) { y = Add(a, b) }")
+    assert "not valid ONNX" in remote.refusal("check", model)
+
+
+@pytest.mark.parametrize(("location", "cause"), [("../w", "outside its folder"), ("w", "missing")])
+def test_external_data_that_cannot_be_used(cli, write_model, location, cause):
+    path = write_model("g () => (float[1] y) <float[1] w = {1}> { y = Relu(w) }", "in/m.onnx")
+    (cli.folder / "w").write_bytes(bytes(4))
+    model = onnx.load(path)
+    model.graph.initializer[0].data_location = onnx.TensorProto.EXTERNAL
+    model.graph.initializer[0].external_data.add(key="location", value=location)
+    path.write_bytes(model.SerializeToString())
+    assert cause in cli.refusal("check", path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["fuzz", "--tool", "tmv"], "unknown tool 'tmv'"),
+        (["fuzz", "--tool", "onnxruntime:device=tpu"], "tpu"),
+        (["fuzz", "--seconds", "0"], "above 0"),
+        (["fuzz", "--known", "absent.txt"], "absent.txt"),
+        (["fuzz", "--out", "/dev/null/findings"], "not a writable folder"),
+        (["generate", "--min-nodes", "9", "--max-nodes", "3"], "is above max_nodes"),
+        (["generate", "--pick-rate", "2"], "between 0 and 1"),
+        (["runs", "--db", "absent/store.db"], "cannot open the store"),
+        (["recheck"], "no such folder"),
+        (["serve", "tool", "manual", "--listen", "0.0.0.0:0"], "only a loopback address"),
+    ],
+)
+def test_bad_usage(cli, arguments, cause):
+    assert cause in cli.refusal(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["fuzz", "--ops", "Add,Rleu"], "did you mean Relu"),
+        (["fuzz", "--tool", "onnxruntime:opt=fast"], "one of off, basic"),
+        (["fuzz", "--tool", "manual"], "needs ONNX"),
+        (["runs", "f00"], "no run 'f00'"),
+    ],
+)
+def test_bad_usage_that_only_the_bench_can_see(remote, arguments, cause):
+    assert cause in remote.refusal(*arguments)
+
+
+def test_a_dead_address(cli):
+    # Bound and not listening, so that no other program can have the port.
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{dead.getsockname()[1]}"
+        assert address in cli.refusal("fuzz", "--tool", f"grpc://{address}", "--jobs", "1")
+        assert address in cli.refusal("fuzz", "--remote", address)
+
+
+def test_help_loads_nothing_heavy(cli):
+    command = [sys.executable, "-X", "importtime", *cli.command("--help")]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "diffbench.cli.parser" in loaded
+    assert loaded.isdisjoint({"numpy", "grpc", "onnx", "rich", "sqlalchemy"})

@@ -1,0 +1,121 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+CHAIN = """g (float[n,8] x) => (float[n,8] y) {
+    a = Sin(x)
+    b = Exp(a)
+    c = Relu(b)
+    y = Add(c, x)
+}"""
+# The judge has no reading of ONNX Runtime's own operators.
+FOREIGN = "g (float[8] x) => (float[8] y) { a = com.microsoft.FastGelu(x) y = Relu(a) }"
+ALL = ["--tool", "tvm", "--tool", "onnxruntime", "--tool", "onnx-reference"]
+
+
+def check(cli, *arguments, status):
+    (case,) = cli.json("check", *arguments, status=status)["cases"]
+    return case
+
+
+def verdicts(case):
+    return [tool["verdict"] for tool in case["tools"].values()]
+
+
+def save_tensor(path, array):
+    path.parent.mkdir(exist_ok=True)
+    onnx.save_tensor(numpy_helper.from_array(np.float32(array)), path)
+
+
+def test_a_right_model_is_cleared_on_every_backend(remote, write_model):
+    case = check(remote, write_model(CHAIN, "my modèle.onnx"), *ALL, "--dim", "n=5", status=0)
+    assert (case["decided"], case["disagree"], verdicts(case)) == (1, False, ["ok"] * 3)
+    assert case["made_up_inputs"] == {"x": [5, 8]}
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict"),
+    [
+        ("wrong-value", "wrong-result"),
+        ("one-percent", "wrong-result"),
+        ("wrong-shape", "wrong-shape"),
+        ("wrong-dtype", "wrong-dtype"),
+        ("exception", "error"),
+        ("segfault", "crash"),
+        ("hang", "timeout"),
+    ],
+)
+def test_a_planted_fault_accuses_its_tool_alone(remote, write_model, fault, verdict):
+    label = f"planted:fault={fault}"
+    limit = ["--timeout", 4] if fault == "hang" else []
+    case = check(remote, write_model(CHAIN), "--tool", label, *ALL[2:4], *limit, status=1)
+    assert verdicts(case) == [verdict, "ok"]
+    if verdict.startswith("wrong"):
+        assert case["tools"][label]["node"] == "the Relu that computes c"
+
+
+def test_tools_that_differ_where_the_judge_is_blind_only_disagree(remote, write_model):
+    model = write_model(FOREIGN)
+    same = check(remote, model, "--tool", "planted", *ALL[2:4], status=0)
+    assert (same["decided"], same["disagree"], verdicts(same)) == (0, False, ["undecided"] * 2)
+    case = check(remote, model, "--tool", "planted:fault=wrong-value", *ALL[2:4], status=1)
+    assert (case["disagree"], verdicts(case)) == (True, ["undecided"] * 2)
+    assert case["unknown_operators"] == ["com.microsoft.FastGelu"]
+
+
+def test_a_refusal_accuses_nobody(remote, write_model):
+    case = check(remote, write_model(FOREIGN), "--tool", "onnx-reference", status=0)
+    assert verdicts(case) == ["unsupported"]
+
+
+@pytest.mark.parametrize(("expected", "verdict"), [(20, "ok"), (21, "wrong-result")])
+def test_supplied_outputs_decide_what_the_judge_cannot(remote, write_model, expected, verdict):
+    folder = write_model(FOREIGN, "case/model.onnx").parent
+    save_tensor(folder / "test_data_set_0/input_0.pb", [20] * 8)
+    save_tensor(folder / "test_data_set_0/output_0.pb", [expected] * 8)
+    assert verdicts(check(remote, folder, *ALL[2:4], status=int(verdict != "ok"))) == [verdict]
+
+
+def test_wrong_supplied_outputs_fail_the_check_but_accuse_no_tool(remote, write_model):
+    folder = write_model("g (float[2] x) => (float[2] y) { y = Relu(x) }", "a/model.onnx").parent
+    for number, output in enumerate([[0, 1], [-1, 1]]):
+        save_tensor(folder / f"test_data_set_{number}/input_0.pb", [-1, 1])
+        save_tensor(folder / f"test_data_set_{number}/output_0.pb", output)
+    case = check(remote, folder, *ALL[2:4], status=1)
+    assert verdicts(case) == ["ok"]
+    assert "supplied outputs are wrong" in case["differences"][0]
+
+
+@pytest.mark.parametrize("given", [["both.npz"], ["b=two.npy", "one.pb"], ["one.pb", "two.npy"]])
+def test_inputs_come_from_any_format(remote, write_model, given):
+    model = write_model("g (float[1] a, float[2] b) => (float[2] y) { y = Sub(a, b) }")
+    np.savez(remote.folder / "both.npz", b=np.float32([2, 3]), a=np.float32([1]))
+    np.save(remote.folder / "two.npy", np.float32([2, 3]))
+    save_tensor(remote.folder / "one.pb", [1])
+    inputs = [word for name in given for word in ("--input", name)]
+    case = check(remote, model, *ALL[2:4], *inputs, status=0)
+    assert (case["made_up_inputs"], verdicts(case)) == ({}, ["ok"])
+
+
+def test_external_data_travels_in_chunks(remote, write_model):
+    path = write_model("g (int64[1,4] ids) => (float[1,4,256] y) { y = Gather(table, ids) }")
+    model = onnx.load(path)
+    table = np.random.default_rng(0).standard_normal((5000, 256), np.float32)
+    model.graph.initializer.append(numpy_helper.from_array(table, "table"))
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin")
+    case = check(remote, path, *ALL, status=0)
+    assert (case["decided"], verdicts(case)) == (1, ["ok"] * 3)
+
+
+def test_one_bad_file_does_not_stop_the_others(remote, write_model):
+    document = remote.json("check", "absent.onnx", write_model(CHAIN), *ALL[2:4], status=2)
+    assert [verdicts(case) for case in document["cases"]] == [["ok"]]
+
+
+def test_a_fault_marked_as_known_passes(cli, remote, write_model):
+    arguments = [write_model(CHAIN), "--tool", "planted:fault=wrong-shape"]
+    (tool,) = check(remote, *arguments, status=1)["tools"].values()
+    assert cli("mark", tool["id"]).returncode == 0
+    assert "known" in remote("check", *arguments).stdout
+    assert verdicts(check(remote, *arguments, status=0)) == ["wrong-shape"]

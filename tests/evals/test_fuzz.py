@@ -1,0 +1,134 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SMALL = ["--ops", "Relu,Add,Neg,Abs", "--max-nodes", 6, "--seed", 1]
+
+
+def fuzz(cli, fault, *arguments, status=1, count=30):
+    tools = ["--tool", f"planted:fault={fault}", "--tool", "onnxruntime:opt=off"]
+    return cli.json("fuzz", *tools, *SMALL, "--count", count, *arguments, status=status)
+
+
+def reproduce(cli, finding, **variables):
+    """Runs a copy of the script, with no other file beside it and no diffbench to import."""
+    script = cli.folder / "alone" / "repro.py"
+    script.parent.mkdir(exist_ok=True)
+    source = (cli.folder / finding["path"] / "repro.py").read_text()
+    assert "diffbench" not in source
+    script.write_text(source.replace("TIMEOUT_SECONDS = 30", "TIMEOUT_SECONDS = 8"))
+    command = [sys.executable, script]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    return done.returncode, done.stdout.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict"),
+    [
+        ("wrong-value", "wrong-result"),
+        ("wrong-shape", "wrong-shape"),
+        ("wrong-dtype", "wrong-dtype"),
+        ("exception", "error"),
+        ("segfault", "crash"),
+        ("stock-only", "wrong-result"),
+    ],
+)
+def test_a_planted_fault_is_one_minimal_finding_that_reproduces(remote, fault, verdict):
+    document = fuzz(remote, fault)
+    assert document["models"] == 30
+    (finding,) = document["findings"]
+    assert finding["tool"] == f"planted:fault={fault}"
+    assert (finding["verdict"], finding["operators"], finding["nodes"]) == (verdict, ["Relu"], 1)
+    status, last_line = reproduce(remote, finding)
+    assert status == 1 and last_line.startswith("REPRODUCED")
+    assert reproduce(remote, finding, PLANTED_FIXED="1")[0] == 0
+
+
+def test_a_hang_is_a_finding_and_the_campaign_goes_on(remote):
+    document = fuzz(remote, "hang", "--timeout", 1.5, "--jobs", 1, "--max-nodes", 1, count=12)
+    (finding,) = document["findings"]
+    assert (document["models"], finding["verdict"], finding["nodes"]) == (12, "timeout", 1)
+    assert reproduce(remote, finding) == (1, "REPRODUCED: it hangs")
+
+
+def test_a_fault_of_the_screening_settings_accuses_nobody(remote):
+    document = fuzz(remote, "screen-only", status=0)
+    assert document["unconfirmed"] and not document["findings"]
+
+
+def test_a_clean_campaign_compares_everything_and_keeps_its_stock_share(remote):
+    document = fuzz(remote, "none", status=0)
+    assert document["operators_compared"] == document["operators"] > 30
+    assert 0.2 <= document["stock_share"] < 1
+
+
+def test_a_found_bug_is_steered_round(remote):
+    document = fuzz(remote, "exception", count=200)
+    assert document["models_compared"] > 170
+
+
+def test_without_reduction_the_model_is_saved_as_generated(remote):
+    (finding,) = fuzz(remote, "wrong-value", "--no-reduce", "--min-nodes", 6)["findings"]
+    assert finding["nodes"] == 6 and reproduce(remote, finding)[0] == 1
+
+
+def test_a_reproducer_without_its_tool_exits_2(remote):
+    (finding,) = fuzz(remote, "wrong-value")["findings"]
+    (remote.folder / "alone").mkdir()
+    (remote.folder / "alone" / "onnxruntime.py").write_text("raise ImportError('absent')")
+    assert reproduce(remote, finding)[0] == 2
+
+
+def test_known_findings_pass_ci_and_a_replay_shows_what_is_fixed(cli, remote):
+    (first,) = fuzz(remote, "wrong-value")["findings"]
+    report = Path(cli.folder, first["path"], "report.md")
+    report.write_text("my notes")
+    assert remote.json("recheck", status=1)["findings"][0]["status"] == "failing"
+    assert cli("mark", "findings").returncode == 0
+
+    (again,) = fuzz(remote, "wrong-value", "--seed", 2, status=0)["findings"]
+    assert (again["id"], again["status"]) == (first["id"], "known")
+    assert report.read_text() == "my notes"
+    assert remote("check", "findings", "--tool", first["tool"]).returncode == 0
+    fuzz(remote, "wrong-shape", status=1)
+
+    replayed = cli.json("recheck", status=0, PLANTED_FIXED="1")["findings"]
+    assert [finding["status"] for finding in replayed] == ["fixed", "fixed"]
+
+
+def test_findings_can_be_fetched_from_the_store(remote):
+    document = fuzz(remote, "wrong-value")
+    assert remote("runs", document["run"], "--out", "again").returncode == 0
+    original = remote.folder / document["findings"][0]["path"]
+    copy = remote.folder / "again" / original.name
+    assert (copy / "repro.py").read_text() == (original / "repro.py").read_text()
+
+
+def test_real_tvm_bugs_are_found(remote):
+    document = remote.json("fuzz", "--focus", "MaxPool", *SMALL, "--count", 30, status=1)
+    finding = next(f for f in document["findings"] if f["tool"] == "tvm")
+    assert "MaxPool" in finding["operators"] and reproduce(remote, finding)[0] == 1
+
+
+def test_reduce_names_the_optimizer_pass_of_a_real_bug(remote, write_model):
+    model = write_model("""g (double[3] x) => (double[3] y) <double lo = {0}, double hi = {1}> {
+        a = Neg(x)
+        b = Relu(a)
+        c = Clip(b, lo, hi)
+        y = Add(c, x)
+    }""")
+    (finding,) = remote.json("reduce", model, "--tool", "onnxruntime", status=1)["findings"]
+    assert (finding["operators"], finding["curing_passes"]) == (["Relu", "Clip"], ["FuseReluClip"])
+    assert "FuseReluClip" in (remote.folder / finding["path"] / "report.md").read_text()
+    assert reproduce(remote, finding)[0] == 1
+
+
+def test_conformance_counts_each_kind_of_result(remote):
+    tools = ["--tool", "onnxruntime", "--tool", "planted:fault=wrong-value"]
+    report = remote.json("conformance", "--match", "test_relu", *tools, status=1)["tools"]
+    right, planted = report.values()
+    assert right["passed"] >= 1 and not right["faults"]
+    assert (planted["wrong"], list(planted["faults"])) == (1, ["test_relu"])

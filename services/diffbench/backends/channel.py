@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
 import socket
@@ -57,7 +58,13 @@ class _Pickler(pickle.Pickler):
         if value.dtype.kind in "OSU":
             return _strings, (value.shape, list(map(str, value.flat)))
         data = bytearray(value.ravel().view(np.uint8).data)
-        return _numbers, (value.shape, value.dtype.name, data)
+        return _numbers, (value.shape, _name(value.dtype), data)
+
+
+@functools.cache
+def _name(dtype: np.dtype[Any]) -> str:
+    """NumPy works a name out anew each time, which takes longer than copying a small tensor."""
+    return dtype.name
 
 
 def _strings(shape: tuple[int, ...], items: list[str]) -> Any:

@@ -1,6 +1,6 @@
 """Are generated models valid, and does the judge accuse a correct runtime?
 
-Runs `dice` models through ONNX's full check and unoptimized ONNX Runtime. Each model that does not
+Runs generated models through ONNX's full check and unoptimized ONNX Runtime. Each one that does not
 come out clean is put down to the first node that fails alone, to be read against the text.
 """
 
@@ -16,12 +16,12 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from diffbench.graphs.inference import infer
+from diffbench.graphs.dtypes import NATIVE
 from diffbench.graphs.ir import Array, Case, Port
 from diffbench.graphs.judge import Judge, judge_node
 from diffbench.graphs.serde import to_model
-from diffbench.graphs.settings import GeneratorSettings, operator_set
-from diffbench.graphs.strategies.dice import generate
+from diffbench.graphs.settings import operator_set
+from diffbench.graphs.strategies import STRATEGIES
 
 REFUSAL = re.compile(r"NOT_IMPLEMENTED|not supported|unsupported", re.IGNORECASE)
 
@@ -46,11 +46,16 @@ def outcome(judge: Judge) -> tuple[str, str]:
 
 def first_faulty_node(case: Case) -> tuple[str, str]:
     """Runs the nodes one by one, each on the runtime's own earlier results."""
-    values, tensors = case.leaves, infer(case)
+    values, tensors = case.leaves, Judge(case).values
     for node in case.graph.nodes:
         inputs = [values.get(name) for name in node.inputs]
         graph, feeds = judge_node(node, case.graph.opset, inputs).case
-        ports = tuple(Port(*tensors[port.name][:3]) for port in graph.outputs)
+        names = [port.name for port in graph.outputs]
+        if not tensors.keys() >= set(names):
+            return f"at or after a {node.op} of open shape", outcome(Judge(case))[1]
+        ports = tuple(
+            Port(name, tensors[name].dtype, (None,) * tensors[name].ndim) for name in names
+        )
         alone = Case(graph._replace(outputs=ports), feeds)
         verdict, detail = outcome(Judge(alone))
         if verdict not in ("ok", "undecided"):
@@ -59,7 +64,7 @@ def first_faulty_node(case: Case) -> tuple[str, str]:
             kind = f"{verdict}: {node.op}{' with SAME padding and dilation' * (same and dilated)}"
             operands = [f"{x.dtype}{list(x.shape)}" for x in inputs if x is not None]
             return kind, f"opset {graph.opset} {operands} {node.attrs} {detail}"
-        values.update(zip(node.outputs, run(alone), strict=True))
+        values.update(zip(names, run(alone), strict=True))
     return "no single node: suspect the judge", outcome(Judge(case))[1]
 
 
@@ -68,25 +73,27 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--ops", default="gendice")
-    parser.add_argument("--dtypes", default="float32")
+    parser.add_argument("--strategy", default="dice", choices=STRATEGIES)
+    parser.add_argument("--dtypes", default="float32", help="a list, or all")
     parser.add_argument("--max-nodes", type=int, default=30)
     parser.add_argument("--examples", type=int, default=2, help="to print for each kind of fault")
     args = parser.parse_args()
-    settings = GeneratorSettings(
-        operator_set(args.ops), max_nodes=args.max_nodes, dtypes=args.dtypes.split(",")
+    dtypes = [dtype.name for dtype in NATIVE] if args.dtypes == "all" else args.dtypes.split(",")
+    kind_of_strategy = STRATEGIES[args.strategy]
+    settings = kind_of_strategy.default_settings(
+        operator_set(args.ops), max_nodes=args.max_nodes, dtypes=dtypes
     )
-
-    start = time.process_time()
-    for index in range(args.count):
-        to_model(generate(settings, args.seed, index).graph).SerializeToString()
-    generating = time.process_time() - start
+    strategy = kind_of_strategy(settings, args.seed)
 
     outcomes: Counter[str] = Counter()
     faults = defaultdict(list)
-    shares, sizes, judging = [], [], 0.0
+    shares, sizes, generating, judging = [], [], 0.0, 0.0
     for index in range(args.count):
-        case = generate(settings, args.seed, index)
-        onnx.checker.check_model(to_model(case.graph), full_check=True)
+        start = time.process_time()
+        case = strategy.generate(index)
+        model = to_model(case.graph).SerializeToString()
+        generating += time.process_time() - start
+        onnx.checker.check_model(model, full_check=True)
         judge = Judge(case)
         start = time.process_time()
         shares.append(judge.decided)
@@ -94,7 +101,7 @@ def main() -> None:
         sizes.append(judge.elements)
         verdict = "invalid" if judge.invalid else outcome(judge)[0]
         outcomes[verdict] += 1
-        if verdict not in ("ok", "undecided"):
+        if verdict not in ("ok", "undecided", "refused"):
             kind, example = (verdict, judge.invalid) if judge.invalid else first_faulty_node(case)
             faults[kind].append(f"model {index}: {example}")
 

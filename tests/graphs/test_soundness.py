@@ -3,9 +3,13 @@
 import numpy as np
 import onnxruntime
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as Unimplemented
 
+from diffbench.graphs.dtypes import NATIVE
 from diffbench.graphs.ir import Case, Node
 from diffbench.graphs.judge import Judge
+from diffbench.graphs.operators import OPERATORS
 from diffbench.graphs.serde import to_model
 from diffbench.graphs.settings import GeneratorSettings, operator_set
 from diffbench.graphs.strategies.dice import generate
@@ -50,6 +54,24 @@ def test_a_correct_runtime_is_not_accused(dtype):
         assert judgement.verdict in ("ok", "undecided"), judgement.detail
         shares.append(judge.decided)
     assert np.mean(shares) > 0.85
+
+
+def test_elementwise_operators_raise_no_false_alarm_in_any_dtype():
+    # ONNX Runtime computes a float64 Shrink in float32.
+    names = [name for name, op in OPERATORS.items() if op.pointwise and name != "Shrink"]
+    names += ["CastLike", "Dropout", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"]
+    settings = GeneratorSettings(names, max_nodes=6, dtypes=[dtype.name for dtype in NATIVE])
+    verdicts = []
+    for index in range(1000):
+        case = generate(settings, 1, index)
+        try:
+            outputs = run(case)
+        except (Fail, Unimplemented):
+            continue
+        verdict, _, detail = Judge(case).compare(outputs)
+        assert verdict in ("ok", "undecided"), f"model {index}: {detail}"
+        verdicts.append(verdict)
+    assert verdicts.count("ok") > 500
 
 
 def test_an_error_of_a_thousandth_is_caught():

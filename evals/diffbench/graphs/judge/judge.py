@@ -98,7 +98,8 @@ class Judge:
         if not unknown or not len(a) == len(b) == len(self._names):
             return None
         suspect = graph.downstream(name for node in unknown for name in node.outputs)
-        suspect -= graph.downstream(n.outputs[0] for n in graph.nodes if n.op in _RANDOM)
+        random = filter(_may_be_random, graph.nodes)
+        suspect -= graph.downstream(name for node in random for name in node.outputs)
         for name, one, other in zip(self._names, a, b, strict=True):
             tensors = isinstance(one, np.ndarray) and isinstance(other, np.ndarray)
             if name in suspect and tensors and (found := describe_difference(name, one, other)):
@@ -137,6 +138,11 @@ class Judge:
             if fault := check_values(name, expected, actual):
                 return fault
         return None
+
+
+def _may_be_random(node: Node) -> bool:
+    """A Dropout's third input can switch training on."""
+    return node.op in _RANDOM or (node.op == "Dropout" and any(node.inputs[2:]))
 
 
 def judge_node(node: Node, opset: int, inputs: Sequence[Array | None]) -> Judge:

@@ -86,6 +86,9 @@ def _repairs(draft: Case, parent: Specimen, position: int) -> Iterator[Case]:
     for name, x in data.items():
         if x.ndim > 1:
             yield with_values(draft, {name: x.swapaxes(-1, -2).copy()})
+    # Several operands may be stacked alike, such as once for each direction.
+    for length in {len(x) for x in data.values() if x.ndim} - {0, 1}:
+        yield with_values(draft, {n: x[:1] for n, x in data.items() if x.shape[:1] == (length,)})
     lengths = {n for name in (*old.inputs, *old.outputs) if name for n in parent.values[name].shape}
     longest = max(lengths, default=1)
     for length in sorted({1, 2, 2 * longest, *lengths} - {0}):

@@ -27,6 +27,10 @@ def fill_empty_axes(specimen: Specimen) -> Iterator[Edit]:
         yield Edit(None, _filled(specimen, axes))
     for numbers in numbers_of(specimen):
         yield Edit((numbers.position, numbers.name), _widened(specimen, numbers))
+    # A selection by value is empty if nothing is true.
+    for name, x in specimen.data.items():
+        if x.size and not x.any():
+            yield Edit(name, [with_values(specimen.case, {name: np.ones_like(x)})])
 
 
 def _filled(specimen: Specimen, axes: list[Axis]) -> Iterator[Case]:

@@ -15,7 +15,8 @@ _SIXTEEN_BITS: tuple[DType, ...] = (np.dtype(np.int16), np.dtype(np.uint16))
 # No two have a ratio of small whole numbers, which would put many results on a rounding tie.
 _SCALES = (0.0173, 0.0419, 0.0971, 0.2311)
 _MOVES = (
-    *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather", "Flatten", "Expand"),
+    *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice") * 2,
+    *("Gather", "Flatten", "Expand"),
     *("Tile", "Split", "MaxPool", "Resize", "DepthToSpace", "ReduceMax", "ReduceMin", "Pad"),
 )
 _KERNELS = (
@@ -38,7 +39,7 @@ def _grid(p: Planter, dtype: DType | None = None) -> Grid:
     limits = np.iinfo(dtype)
     middle = (limits.min + limits.max + 1) // 2
     zero = p.constant(b.choice((0, middle, middle, middle + 5, limits.min)), dtype)
-    return Grid(dtype, p.constant(b.choice(_SCALES), FLOAT32), None if b.chance(0.2) else zero)
+    return Grid(dtype, p.constant(b.choice(_SCALES), FLOAT32), None if b.chance(0.3) else zero)
 
 
 def _quantize(p: Planter, x: Tensor, grid: Grid) -> Tensor:
@@ -80,7 +81,7 @@ def _requantize(p: Planter, y: Tensor, grid: Grid) -> None:
 @pattern("DequantizeLinear QuantizeLinear", weight=3)
 def _quantized_move(p: Planter) -> None:
     """The missing half of a pair is filled in by the optimizer."""
-    grid, halves = _grid(p), p.b.choice(("both", "both", "before", "after"))
+    grid, halves = _grid(p), p.b.choice(("both", "before", "after"))
     if halves == "after":
         x = _reals(p, 2)
     elif p.b.chance(0.25):

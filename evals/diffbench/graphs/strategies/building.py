@@ -1,0 +1,31 @@
+"""What GenDice's three strategies share."""
+
+from abc import abstractmethod
+from random import Random
+
+from diffbench.graphs.builder import Builder
+from diffbench.graphs.ir import Case
+from diffbench.graphs.settings import GeneratorSettings
+from diffbench.graphs.strategies.strategy import Strategy
+
+
+class Building(Strategy):
+    """A strategy that can hand over its builder, whose shapes then need no second inference."""
+
+    @abstractmethod
+    def build(self, index: int) -> Builder:
+        """A builder that holds the finished model."""
+
+    def generate(self, index: int) -> Case:
+        return self.build(index).finish()
+
+
+def model_rng(seed: int, index: int) -> Random:
+    return Random(f"{seed}/{index}")
+
+
+def draw_plan(settings: GeneratorSettings, rng: Random) -> tuple[int, tuple[str, ...], int]:
+    """An opset, the operators that it has, and a number of nodes."""
+    opset, operators = settings.menus[int(rng.random() * len(settings.menus))]
+    sizes = range(settings.min_nodes, settings.max_nodes + 1)
+    return opset, operators, sizes[int(rng.random() * len(sizes))]

@@ -1,6 +1,7 @@
 """The command line's grammar. It imports nothing heavy, so that help comes at once."""
 
 import math
+import re
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,9 @@ _FINDINGS = Path("findings")
 # The protocol's integers have 64 bits, and some have 32.
 _LARGEST_INTEGER = 2**63 - 1
 _MOST_JOBS = 256
+_MOST_REPETITIONS = 1000
+_EXPERIMENTS = ("mixed", "pick-rate", "small", "large")
+_GENDICE_GLUE = r"flatten_node\d+|concat_outputs"
 
 
 class _Parser(ArgumentParser):
@@ -59,6 +63,13 @@ def dimension(text: str) -> tuple[str, int]:
     return name, _integer(0)(length)
 
 
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise ArgumentTypeError(f"is not a regular expression: {error}") from None
+
+
 def _json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
 
@@ -91,17 +102,23 @@ def _recipe(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--seconds", type=seconds, metavar="N", help="stop after this long (default: 60)")
     add("--count", type=_integer(1), metavar="N", help="stop after this many models")
-    add("--seed", type=_integer(0), metavar="S", help="default: a new one, which is printed")
-    add("--jobs", type=_integer(1, _MOST_JOBS), metavar="J", help="default: one for each core")
-    add("--strategy", help="guided (the default) or dice")
+    add("--strategy", help="guided (the default), dice, or the baselines random and incremental")
     add("--ops", metavar="SET", help="all (the default), gendice, or a list such as Add,Relu")
     add("--focus", action="append", metavar="OP", help="put this operator in every model")
+    _generator(parser)
+
+
+def _generator(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--seed", type=_integer(0), metavar="S", help="default: a new one, which is printed")
+    add("--jobs", type=_integer(1, _MOST_JOBS), metavar="J", help="default: one for each core")
     add("--min-nodes", type=_integer(1), metavar="N", help="default: 1")
     add("--max-nodes", type=_integer(1), metavar="N", help="default: 30")
-    add("--pick-rate", type=float, metavar="P", help="how often an operand is an earlier tensor")
-    add("--max-rank", type=_integer(1), metavar="N", help="of an input or constant")
+    about = "how often an operand is an earlier tensor (default: 0.95)"
+    add("--pick-rate", type=float, metavar="P", help=about)
+    add("--max-rank", type=_integer(1), metavar="N", help="of an input or constant (default: 5)")
     add("--max-length", type=_integer(1), metavar="N", help="of its axes")
-    add("--max-inputs", type=_integer(1), metavar="N", help="of a variadic operator")
+    add("--max-inputs", type=_integer(1), metavar="N", help="of a variadic operator (default: 5)")
 
 
 def _fuzz(parser: ArgumentParser) -> None:
@@ -110,6 +127,37 @@ def _fuzz(parser: ArgumentParser) -> None:
 
 def _generate(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="save the models here")
+    parser.add_argument("--metrics", action="store_true", help="measure GenDice's twelve metrics")
+
+
+def _metrics(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    about = "a folder, which is searched for .onnx files at any depth, or one file"
+    add("paths", nargs="+", type=Path, metavar="PATH", help=about)
+    about = "the types to cover: all (the default), gendice, found, or a list such as Add,Relu"
+    add("--ops", default="all", metavar="SET", help=about)
+    about = "of a variadic operator, for IDC (default: %(default)s)"
+    add("--max-inputs", type=_integer(1), default=5, metavar="N", help=about)
+    about = "the names of nodes that only join outputs (default: GenDice's, %(default)s)"
+    add("--glue", type=_pattern, default=_GENDICE_GLUE, metavar="REGEX", help=about)
+    add("--skip-bad", action="store_true", help="leave out files that cannot be measured")
+    add("--out", type=Path, metavar="DIR", help="save the tables and a plot here")
+
+
+def _experiment(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--only", action="append", choices=_EXPERIMENTS, help="run this experiment; repeats")
+    about = "CPU seconds for each trial (default: %(default)s; the paper: 900)"
+    add("--seconds", type=seconds, default=60, metavar="N", help=about)
+    add("--interval", type=seconds, metavar="N", help="between samples (default: a thirtieth)")
+    about = "trials of each generator, which are averaged (default: %(default)s; the paper: 5)"
+    add("--repetitions", type=_integer(1, _MOST_REPETITIONS), default=1, metavar="N", help=about)
+    about = "one to compare; repeats (default: dice, random and incremental)"
+    add("--strategy", action="append", dest="strategies", metavar="NAME", help=about)
+    add("--ops", metavar="SET", help="gendice (the default), all, or a list such as Add,Relu")
+    _generator(parser)
+    about = "where the tables and plots are saved (default: %(default)s)"
+    add("--out", type=Path, default=Path("experiment"), metavar="DIR", help=about)
 
 
 def _models(parser: ArgumentParser) -> None:
@@ -165,6 +213,8 @@ _COMMANDS: list[tuple[str, str, *tuple[Callable[[ArgumentParser], None], ...]]] 
     ("mark", "Mark faults as known, so that only new ones fail.", _mark, _known),
     ("conformance", "Run ONNX's own node cases.", _conformance, _bench),
     ("generate", "Generate models without running them.", _recipe, _generate, _json),
+    ("metrics", "Measure the diversity of any generator's ONNX models.", _metrics, _json),
+    ("experiment", "Redo GenDice's four experiments.", _experiment, _json),
     ("run", "Run evals against tools.", _run, _bench),
     ("runs", "List stored runs, or show one.", _runs, _store),
     ("list", "List the evals and tools.", _store),

@@ -1,4 +1,4 @@
-"""The options that `fuzz` and `generate` share."""
+"""The options that `fuzz`, `generate` and `experiment` share."""
 
 import secrets
 from argparse import Namespace
@@ -14,5 +14,5 @@ _SEEDS = 10**9
 
 def recipe_fields(arguments: Namespace) -> dict[str, Any]:
     """Those that the user gave, and a seed."""
-    given = {name: value for name in _FIELDS if (value := getattr(arguments, name)) is not None}
+    given = {name: value for name in _FIELDS if (value := vars(arguments).get(name)) is not None}
     return {"seed": secrets.randbelow(_SEEDS)} | given

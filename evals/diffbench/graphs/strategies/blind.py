@@ -101,21 +101,26 @@ class BlindBuilder(Builder):
         require(all(prod(shape) <= largest for _, shape in types), "a result is too large")
         values_matter = False
         for slot, (decoy, tensor) in enumerate(zip(decoys, inputs, strict=False)):
-            if decoy and tensor and decoy.name not in blind:
+            if decoy is None or tensor is None:
+                continue
+            if decoy.name not in blind:
                 # Shape rules check axes in full, but not an index, say.
                 values_matter |= schema.input(slot).name != "axes"
-            elif decoy and tensor and (domain := blind[decoy.name].domain).required:
-                require(self.admits(tensor, domain), "a value may be out of range")
+            elif blind[decoy.name].domain.required:
+                require(tensor.value is not None, "a computed value may be out of range")
                 values_matter = True
+            else:
+                # The domain was for the decoy: floats may be divided by zero, and integers not.
+                values_matter |= tensor.dtype != decoy.dtype
         if values_matter:
             self._check_values(op, Draft(inputs, attrs, outputs))
 
     def _check_values(self, op: str, draft: Draft) -> None:
-        """Run the node on its leaves, with ones in the place of computed operands."""
+        """Run the node on its leaves, with zeros in the place of computed operands."""
         names = tuple(tensor.name if tensor else "" for tensor in draft.inputs)
         node = Node(op, names, tuple(f"y{n}" for n in range(draft.outputs)), draft.attrs)
         arrays = [
-            x and (np.ones(x.shape, x.dtype) if x.value is None else x.value) for x in draft.inputs
+            x and (np.zeros(x.shape, x.dtype) if x.value is None else x.value) for x in draft.inputs
         ]
         if reason := judge_node(node, self.opset, arrays).invalid:
             raise Invalid(reason)

@@ -1,0 +1,1 @@
+"""Writes metrics and experiments as Markdown, workbooks and plots."""

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from diffbench.graphs.declaration import DECLARED, Call, Draft, output_types
+from diffbench.graphs.declaration import DECLARED, Call, Draft, Operator, output_types
 from diffbench.graphs.domains import ANY, Domain, leaf_values
 from diffbench.graphs.dtypes import INT64, NATIVE
 from diffbench.graphs.ir import Array, Case, DType, Graph, Node, Port, Shape, Tensor
@@ -36,6 +36,8 @@ _CONSTANT_SHARE = 0.4
 # `pick` guesses first and then reads a bounded window, so its cost does not grow with the graph.
 _GUESSES = 2
 _WINDOW = 32
+# Makes a named tuple from all of its fields, in half the time that its own constructor takes.
+_make = tuple.__new__
 
 
 class Builder:
@@ -205,29 +207,34 @@ class Builder:
 
     def draw(self, op: str) -> Draft:
         """Valid inputs and attributes for the operator, which must exist at this opset."""
-        self.schema = self.schema_for(op)
-        return DECLARED[op].draw(self)
+        operator, self.schema, _ = _revision(op, self.opset)
+        return operator.draw(self)
 
     def emit(self, op: str, draft: Draft) -> list[Tensor]:
         """Append a node, drawn or written out by the caller, and return its outputs."""
         inputs, attrs, count = draft
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
-        call = Call(DECLARED[op], self.schema_for(op), self.opset, attrs, count)
-        types = output_types(call, inputs)
+        operator, schema, keeps_type = _revision(op, self.opset)
+        if keeps_type and count == len(inputs) == 1 and (only := inputs[0]):
+            types = [(only.dtype, only.shape)]
+        else:
+            types = output_types(Call(operator, schema, self.opset, attrs, count), inputs)
         sinks = self.sinks
-        input_names = tuple([tensor.name if tensor else "" for tensor in inputs])
-        for name in input_names:
+        input_names = []
+        for tensor in inputs:
+            name = tensor.name if tensor else ""
+            input_names.append(name)
             sinks.pop(name, None)
         outputs, output_names = [], []
         for dtype, shape in types:
             name = self.name("t")
-            sinks[name] = tensor = Tensor(name, dtype, shape)
+            sinks[name] = tensor = _make(Tensor, (name, dtype, shape, None))
             outputs.append(tensor)
             output_names.append(name)
             if prod(shape) <= MAX_ELEMENTS:
                 self.reusable.append(tensor)
-        self.nodes.append(Node(op, input_names, tuple(output_names), attrs))
+        self.nodes.append(_make(Node, (op, tuple(input_names), tuple(output_names), attrs, "")))
         return outputs
 
     def add(self, op: str) -> list[Tensor]:
@@ -235,16 +242,23 @@ class Builder:
 
     def finish(self) -> Case:
         """The graph so far. Every result that no node reads is an output."""
-        inputs = tuple([Port(name, a.dtype, a.shape) for name, a in self.feeds.items()])
-        outputs = tuple([Port(t.name, t.dtype, t.shape) for t in self.sinks.values()])
+        inputs = tuple([_make(Port, (name, a.dtype, a.shape)) for name, a in self.feeds.items()])
+        outputs = tuple([_make(Port, tensor[:3]) for tensor in self.sinks.values()])
         graph = Graph(self.opset, inputs, self.constants, tuple(self.nodes), outputs)
         return Case(graph, self.feeds)
 
     def schema_for(self, op: str) -> Schema:
-        schema = schema_of(op, self.opset)
-        if schema is None:
-            raise ValueError(f"opset {self.opset} has no {op}")
-        return schema
+        return _revision(op, self.opset)[1]
+
+
+@cache
+def _revision(op: str, opset: int) -> tuple[Operator, Schema, bool]:
+    """The declaration, the schema, and whether the result has the type of a lone operand."""
+    schema = schema_of(op, opset)
+    if schema is None:
+        raise ValueError(f"opset {opset} has no {op}")
+    operator = DECLARED[op]
+    return operator, schema, operator.pointwise and not operator.dtype and schema.typed_like == (0,)
 
 
 @cache

@@ -17,7 +17,7 @@ _LARGEST_INTEGER = 2**63 - 1
 _MOST_JOBS = 256
 _MOST_REPETITIONS = 1000
 _EXPERIMENTS = ("mixed", "pick-rate", "small", "large")
-_GENDICE_GLUE = r"flatten_node\d+|concat_outputs"
+GENDICE_GLUE = r"flatten_node\d+|concat_outputs"
 
 
 class _Parser(ArgumentParser):
@@ -139,7 +139,7 @@ def _metrics(parser: ArgumentParser) -> None:
     about = "of a variadic operator, for IDC (default: %(default)s)"
     add("--max-inputs", type=_integer(1), default=5, metavar="N", help=about)
     about = "the names of nodes that only join outputs (default: GenDice's, %(default)s)"
-    add("--glue", type=_pattern, default=_GENDICE_GLUE, metavar="REGEX", help=about)
+    add("--glue", type=_pattern, default=GENDICE_GLUE, metavar="REGEX", help=about)
     add("--skip-bad", action="store_true", help="leave out files that cannot be measured")
     add("--out", type=Path, metavar="DIR", help="save the tables and a plot here")
 

@@ -1,23 +1,22 @@
 """GenDice's strategy: draw each operator uniformly, then solve for operands that suit it."""
 
-from random import Random
-
 from diffbench.graphs.builder import Builder
 from diffbench.graphs.ir import Case
 from diffbench.graphs.settings import GeneratorSettings
-from diffbench.graphs.strategies.strategy import Strategy
+from diffbench.graphs.strategies.building import Building, draw_plan, model_rng
+
+
+class Dice(Building):
+    def build(self, index: int) -> Builder:
+        rng = model_rng(self.seed, index)
+        opset, operators, size = draw_plan(self.settings, rng)
+        builder = Builder(self.settings, opset, rng)
+        for _ in range(size):
+            op = builder.choice(operators)
+            builder.emit(op, builder.draw(op))
+        return builder
 
 
 def generate(settings: GeneratorSettings, seed: int, index: int) -> Case:
     """Model number `index` of the campaign `seed`: the same on any machine, in any order."""
-    rng = Random(f"{seed}/{index}")
-    opset, operators = settings.menus[int(rng.random() * len(settings.menus))]
-    builder = Builder(settings, opset, rng)
-    for _ in range(builder.integer(settings.min_nodes, settings.max_nodes)):
-        builder.add(builder.choice(operators))
-    return builder.finish()
-
-
-class Dice(Strategy):
-    def generate(self, index: int) -> Case:
-        return generate(self.settings, self.seed, index)
+    return Dice(settings, seed).generate(index)

@@ -1,0 +1,70 @@
+"""Each kind of bug that GenDice reported is within the generators' reach, and gets caught."""
+
+import os
+from functools import cache
+
+import pytest
+
+from diffbench.graphs.recipe import Recipe
+from diffbench.graphs.serde import to_model
+from diffbench.intermediary.launcher import local_bench
+from planted.gendice import ENTRY_POINT, KINDS
+
+
+@pytest.fixture(scope="module")
+def faulty_bench(tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    info = site / "gendice_bug-0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: gendice-bug\nVersion: 0\n")
+    (info / "entry_points.txt").write_text(ENTRY_POINT)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+        patch.syspath_prepend(site)
+        with local_bench(["fuzz"], ["gendice-bug"]) as client:
+            yield client
+
+
+@cache
+def models_of(strategy):
+    generator = Recipe(strategy=strategy, ops="gendice").start()
+    return cache(lambda index: to_model(generator.generate(index).graph))
+
+
+@pytest.mark.parametrize("strategy", ["dice", "guided"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_generator_reaches_the_pattern(kind, strategy):
+    assert any(map(KINDS[kind].sites, map(models_of(strategy), range(2000))))
+
+
+def campaign(cli, bench, kind, operators, status):
+    arguments = ["--tool", f"gendice-bug:kind={kind}", "--ops", ",".join(operators), "--seed", 1]
+    limits = ["--max-nodes", 8, "--count", 40, "--jobs", 1, "--remote", bench.address]
+    return cli.json("fuzz", *arguments, *limits, status=status)["findings"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "verdict", "nodes"),
+    [
+        ("prelu-slope", "error", 1),
+        ("omitted-default", "error", 1),
+        ("gemm-without-c", "error", 1),
+        ("changed-meaning", "wrong-result", 1),
+        ("flatten-reduce-l1", "wrong-result", 2),
+        ("lp-pool", "wrong-result", 1),
+        ("conv-weights-as-input", "error", 1),
+        ("mean-of-one-tensor", "error", 1),
+        ("overwritten-input", "wrong-result", 2),
+    ],
+)
+def test_a_campaign_catches_the_bug(cli, faulty_bench, kind, verdict, nodes):
+    op = KINDS[kind].op
+    findings = campaign(cli, faulty_bench, kind, [op, "Flatten", "Add"], status=1)
+    caught = {(f["verdict"], f["nodes"]) for f in findings if op in f["operators"]}
+    assert (verdict, nodes) in caught
+
+
+def test_without_a_bug_the_backend_is_clean(cli, faulty_bench):
+    # ONNX Runtime has real bugs in padded windows, which are not the subject here.
+    operators = sorted({kind.op for kind in KINDS.values()} - {"LpPool", "Conv"})
+    assert campaign(cli, faulty_bench, "none", [*operators, "Flatten", "Add"], status=0) == []

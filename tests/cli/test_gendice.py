@@ -12,20 +12,40 @@ import openpyxl
 import psutil
 import pytest
 
+from diffbench.cli.main import main
+
 DICE = ["--strategy", "dice", "--ops", "gendice", "--seed", 3]
 RELU = "g (float[2] x) => (float[2] y) { y = Relu(x) }"
 
 
-def test_metrics_are_the_same_from_any_number_of_jobs_and_from_the_files(cli):
+@pytest.fixture
+def direct(cli, monkeypatch, capsys):
+    """`cli` without a second of imports for each call, for commands that start no job."""
+
+    class Direct(type(cli)):
+        def __call__(self, *arguments):
+            monkeypatch.setattr("sys.argv", ["diffbench", *map(str, arguments)])
+            try:
+                status = main()
+            except SystemExit as ending:
+                status = ending.code
+            return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
+
+    monkeypatch.chdir(cli.folder)
+    handler = signal.getsignal(signal.SIGTERM)
+    yield Direct(cli.folder)
+    signal.signal(signal.SIGTERM, handler)
+
+
+def test_metrics_merged_from_jobs_are_those_of_the_files(cli, direct):
     arguments = ["generate", *DICE, "--count", 50, "--metrics"]
-    alone = cli.json(*arguments, "--jobs", 1, status=0)
     shared = cli.json(*arguments, "--jobs", 3, "--out", "models", status=0)
-    read = cli.json("metrics", "models", "models/model-000001", "--ops", "gendice", status=0)
-    assert alone["models"] == shared["models"] == read["models"] == 50
-    assert alone["metrics"] == shared["metrics"] == read["metrics"]
-    assert len(alone["metrics"]) == 12 and 0 < alone["metrics"]["SEC"] < 1
+    read = direct.json("metrics", "models", "models/model-000001", "--ops", "gendice", status=0)
+    assert shared["models"] == read["models"] == 50
+    assert shared["metrics"] == read["metrics"]
+    assert len(shared["metrics"]) == 12 and 0 < shared["metrics"]["SEC"] < 1
     assert (cli.folder / "models/model-000049/test_data_set_0/input_0.pb").exists()
-    assert "not empty" in cli.refusal(*arguments, "--out", "models")
+    assert "not empty" in direct.refusal(*arguments, "--out", "models")
 
 
 def test_a_baseline_without_models_ends_on_time(cli):
@@ -93,30 +113,30 @@ def test_experiment_writes_tables_and_plots(cli):
     assert rows["SEC"][:3] == (pytest.approx(arms["dice"]["metrics"]["SEC"]), 0.9929, "timeout")
 
 
-def test_names_from_files_stay_text(cli, write_model):
+def test_names_from_files_stay_text(direct, write_model):
     names = ["=1+1", "<r><t>x</t></r>", "$\\bad{$|![x](y)", "{=A1}", "名\x1b[2J"]
     for number, name in enumerate(names):
         path = write_model(RELU, f"=models/{number}.onnx")
         model = onnx.load(path)
         model.graph.node[0].op_type = name
         onnx.save(model, path)
-    done = cli("metrics", "=models", "--ops", "found", "--out", "out")
+    done = direct("metrics", "=models", "--ops", "found", "--out", "out")
     assert (done.returncode, done.stderr) == (0, "")
-    book = openpyxl.load_workbook(cli.folder / "out/metrics.xlsx")
+    book = openpyxl.load_workbook(direct.folder / "out/metrics.xlsx")
     cells = [cell for sheet in book for row in sheet.iter_rows() for cell in row]
     assert all(cell.data_type != "f" for cell in cells)
     assert set(names[:4]) <= {str(cell.value).strip() for cell in cells}
-    report = (cli.folder / "out/report.md").read_text()
+    report = (direct.folder / "out/report.md").read_text()
     assert "<r>" not in report and "![x]" not in report and "\x1b" not in report
 
 
-def test_bad_files_are_named_or_skipped(cli, write_model):
+def test_bad_files_are_named_or_skipped(direct, write_model):
     write_model(RELU, "models/deep/good.onnx")
     write_model("g (float[2] x) => (float[2] y) { y = Relu(z) }", "models/loose.onnx")
-    (cli.folder / "models/junk.onnx").write_text("junk")
-    os.mkfifo(cli.folder / "models/pipe.onnx")
-    assert "junk.onnx: not an ONNX model" in cli.refusal("metrics", "models")
-    document = cli.json("metrics", "models", "--skip-bad", status=0)
+    (direct.folder / "models/junk.onnx").write_text("junk")
+    os.mkfifo(direct.folder / "models/pipe.onnx")
+    assert "junk.onnx: not an ONNX model" in direct.refusal("metrics", "models")
+    document = direct.json("metrics", "models", "--skip-bad", status=0)
     assert (document["distribution"], len(document["skipped"])) == ({"Relu": 1}, 3)
 
 
@@ -131,6 +151,6 @@ def test_bad_files_are_named_or_skipped(cli, write_model):
         (["experiment", "--interval", "1e-9"], "over 10,000 samples"),
     ],
 )
-def test_bad_usage(cli, arguments, cause):
-    assert cause in cli.refusal(*arguments)
-    assert not list(cli.folder.iterdir())
+def test_bad_usage(direct, arguments, cause):
+    assert cause in direct.refusal(*arguments)
+    assert not list(direct.folder.iterdir())

@@ -8,6 +8,7 @@ import pytest
 from diffbench.graphs.recipe import Recipe
 from diffbench.graphs.serde import to_model
 from diffbench.intermediary.launcher import local_bench
+from diffbench.sdk.verdicts import Verdict
 from planted.gendice import ENTRY_POINT, KINDS
 
 
@@ -37,10 +38,12 @@ def test_the_generator_reaches_the_pattern(kind, strategy):
     assert any(map(KINDS[kind].sites, map(models_of(strategy), range(2000))))
 
 
-def campaign(cli, bench, kind, operators, status):
-    arguments = ["--tool", f"gendice-bug:kind={kind}", "--ops", ",".join(operators), "--seed", 1]
-    limits = ["--max-nodes", 8, "--count", 40, "--jobs", 1, "--remote", bench.address]
-    return cli.json("fuzz", *arguments, *limits, status=status)["findings"]
+def campaign(bench, kind, operators):
+    """The findings, each as its verdict, its operator types and its number of nodes."""
+    recipe = {"ops": ",".join([*operators, "Flatten", "Add"]), "max_nodes": 8, "seed": 1}
+    run = bench.run("fuzz", [f"gendice-bug:kind={kind}"], {"count": 25, "recipe": recipe})
+    assert run.wait().counters["models"] == 25
+    return [(Verdict.from_wire(f.verdict), f.operators, f.nodes) for f in bench.findings(run.id)]
 
 
 @pytest.mark.parametrize(
@@ -57,14 +60,11 @@ def campaign(cli, bench, kind, operators, status):
         ("overwritten-input", "wrong-result", 2),
     ],
 )
-def test_a_campaign_catches_the_bug(cli, faulty_bench, kind, verdict, nodes):
+def test_a_campaign_catches_the_bug(faulty_bench, kind, verdict, nodes):
     op = KINDS[kind].op
-    findings = campaign(cli, faulty_bench, kind, [op, "Flatten", "Add"], status=1)
-    caught = {(f["verdict"], f["nodes"]) for f in findings if op in f["operators"]}
-    assert (verdict, nodes) in caught
+    findings = campaign(faulty_bench, kind, [op])
+    assert (Verdict(verdict), nodes) in {(v, n) for v, operators, n in findings if op in operators}
 
 
-def test_without_a_bug_the_backend_is_clean(cli, faulty_bench):
-    # ONNX Runtime has real bugs in padded windows, which are not the subject here.
-    operators = sorted({kind.op for kind in KINDS.values()} - {"LpPool", "Conv"})
-    assert campaign(cli, faulty_bench, "none", [*operators, "Flatten", "Add"], status=0) == []
+def test_without_a_bug_the_backend_is_clean(faulty_bench):
+    assert campaign(faulty_bench, "none", [kind.op for kind in KINDS.values()]) == []

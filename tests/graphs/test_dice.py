@@ -20,7 +20,7 @@ def test_a_seed_gives_the_same_models_on_any_machine():
         digest.update(to_model(graph).SerializeToString(deterministic=True))
         for array in feeds.values():
             digest.update(array.tobytes())
-    assert digest.hexdigest()[:16] == "19c9dab74571689b"
+    assert digest.hexdigest()[:16] == "ed05e21b4ff094d8"
 
 
 def test_seed_and_index_both_matter():

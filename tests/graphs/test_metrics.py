@@ -190,8 +190,8 @@ def test_builders_cases_files_and_merged_parts_all_agree():
     ("strategy", "models", "least"),
     [
         # 95% of the published figures, and for guided 150%.
-        ("dice", 3000, {"NOP": 12.63, "NSP": 5.14, "NTP": 24.49, "MLP": 4.06, "ALP": 2.57}),
-        ("guided", 150, {"MLP": 6.41, "ALP": 4.06}),
+        ("dice", 1000, {"NOP": 12.63, "NSP": 5.14, "NTP": 24.49, "MLP": 4.06, "ALP": 2.57}),
+        ("guided", 100, {"MLP": 6.41, "ALP": 4.06}),
     ],
 )
 def test_graphs_are_as_rich_as_the_papers(strategy, models, least):

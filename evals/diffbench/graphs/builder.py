@@ -2,7 +2,8 @@
 
 A draw knows its operator's constraints and nothing else. All policy is here: which dtypes and
 lengths occur, which earlier tensor is reused, what a leaf holds. A strategy changes the policy by
-overriding `dtype`, `length`, `rank`, `reuses`, `admits`, `pick`, `leaf`, `constant` or `emit`.
+overriding `dtype`, `length`, `rank`, `arity`, `reuses`, `admits`, `pick`, `leaf`, `constant` or
+`emit`.
 """
 
 from __future__ import annotations
@@ -119,6 +120,10 @@ class Builder:
         return tuple(shape)
 
     # Operands.
+
+    def arity(self) -> int:
+        """How many inputs to give a variadic operator."""
+        return self.integer(1, self.settings.max_inputs)
 
     def operand(
         self,

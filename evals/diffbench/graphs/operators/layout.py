@@ -137,7 +137,7 @@ def _draw_concat(b: Builder) -> Draft:
             where=lambda shape: shape[:axis] == head and shape[axis + 1 :] == tail,
             new=lambda: (*head, b.length(), *tail),
         )
-        for _ in range(b.integer(1, b.settings.max_inputs) - 1)
+        for _ in range(b.arity() - 1)
     ]
     return Draft(inputs, {"axis": b.spell_axis(axis, rank)})
 

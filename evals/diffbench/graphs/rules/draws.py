@@ -35,7 +35,7 @@ def binary(b: Builder) -> Draft:
 def variadic(b: Builder) -> Draft:
     first = b.operand()
     inputs, shape = [first], first.shape
-    for _ in range(b.integer(1, b.settings.max_inputs) - 1):
+    for _ in range(b.arity() - 1):
         inputs.append(broadcasting_with(b, first.dtype, shape))
         shape = broadcast(shape, inputs[-1].shape)
     return Draft(inputs)

@@ -20,6 +20,7 @@ from diffbench.graphs.inference import checked_types
 from diffbench.graphs.ir import DType, Node, Shape, Tensor
 from diffbench.graphs.judge import judge_node
 from diffbench.graphs.settings import GeneratorSettings
+from diffbench.graphs.strategies.building import DiceBuilder
 
 
 class _Blind(NamedTuple):
@@ -36,7 +37,7 @@ class Sketch(NamedTuple):
     blind: dict[str, _Blind]  # by the name of the decoy
 
 
-class _Decoys(Builder):
+class _Decoys(DiceBuilder):
     """Has no nodes, so every operand is a new leaf, which no graph holds."""
 
     domains: dict[str, Domain]

@@ -9,6 +9,12 @@ from diffbench.graphs.settings import GeneratorSettings
 from diffbench.graphs.strategies.strategy import Strategy
 
 
+class DiceBuilder(Builder):
+    def arity(self) -> int:
+        """The larger of two draws: 3.8 on average at a limit of 5, where the original has 4."""
+        return 1 + int(max(self.random(), self.random()) * self.settings.max_inputs)
+
+
 class Building(Strategy):
     """A strategy that can hand over its builder, whose shapes then need no second inference."""
 

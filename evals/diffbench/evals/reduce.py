@@ -42,7 +42,8 @@ def _reduce(session: Session, casebook: Casebook, backend: Backend, example: Exa
     rebuilt = Incident(backend, judge, backend.observe(judge))
     if rebuilt.seen.verdict != seen.verdict:
         return f"{seen.verdict}, but not once the graph is rebuilt without its annotations"
-    confirmed = rebuilt.shrunk(stop=session.stopping.is_set).confirmed() or rebuilt
-    casebook.file(confirmed, is_minimal=not session.stopping.is_set())
+    stop = session.stopping.is_set
+    confirmed = rebuilt.located(stop).minimal(stop).confirmed() or rebuilt
+    casebook.file(confirmed, is_minimal=not stop())
     before, after = (len(case.graph.nodes) for case in (judge.case, confirmed.judge.case))
     return f"{seen.verdict}, reduced from {before} to {after} nodes"

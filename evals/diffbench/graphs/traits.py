@@ -6,13 +6,13 @@ reduced model has it by default, so it says nothing about the cause. The others 
 are part of a finding's signature: rewording one changes the IDs of findings.
 """
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
 
 from diffbench.graphs.declaration import DECLARED, OLDEST_OPSET
-from diffbench.graphs.dtypes import FLOAT32, FLOATS, FROM_ONNX, INT64
+from diffbench.graphs.dtypes import FLOAT32, FLOATS, FROM_ONNX, INT64, INTEGERS
 from diffbench.graphs.ir import Array, Case, DType, Node, Tensor
 from diffbench.graphs.judge import Judge
 from diffbench.graphs.schema import Schema, Slot, schema_of
@@ -20,8 +20,10 @@ from diffbench.graphs.schema import Schema, Slot, schema_of
 Traits = frozenset[str]
 
 # The reducer raises a model's opset no further, since ONNX Runtime loads nothing newer.
-_ORDINARY_OPSET = 28
-_DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+ORDINARY_OPSET = 28
+DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+# A compiler learns the shapes of their results only at run time.
+DATA_DEPENDENT = ("Compress", "NonZero", "Unique")
 _INT32_LIMIT = 2**31
 # Larger tensors are weights, and reading them would cost more than the rest of the node.
 _MOST_VALUES_READ = 1 << 16
@@ -34,8 +36,12 @@ def node_traits(
     outputs: Sequence[Tensor],
     constant: Container[str],
     symbolic: Container[str],
+    producers: Mapping[str, str],
 ) -> Traits:
-    """`constant` names the initializers; `symbolic`, what is computed from a symbolic input."""
+    """`constant` names the initializers; `symbolic`, what follows a symbolic length.
+
+    `producers` gives the operator that computes each result.
+    """
     schema = None if node.domain else schema_of(node.op, opset)
     if schema is None:
         return frozenset([node.op])
@@ -46,10 +52,12 @@ def node_traits(
             slot = schema.input(index)
             traits += _slot_traits(slot, x.dtype, x.name in constant)
             traits.append(f"({slot.name} rank {len(x.shape)})")
+            if x.name in producers:
+                traits.append(f"(after {producers[x.name]})")
             if x.value is not None and 0 < x.value.size <= _MOST_VALUES_READ:
                 traits += _value_traits(slot, x.value)
     traits.append(f"({len(present)} inputs)")
-    if len(node.outputs) > schema.output_counts.start:
+    if len(node.outputs) > max(schema.output_counts.start, 1):
         traits.append("more outputs")
     if present and not present[0].shape:
         traits.append("scalar")
@@ -57,9 +65,12 @@ def node_traits(
         traits.append("empty")
     if any(x.name in symbolic for x in present):
         traits.append("symbolic")
+        if any(x.shape and x.name not in symbolic for x in present):
+            traits.append("(partly static)")
     if len({x.name for x in present}) < len(present):
         traits.append("repeated operand")
-    if len({x.shape for x in present}) > 1 and node.op in DECLARED and DECLARED[node.op].pointwise:
+    shapes = {x.shape for i, x in enumerate(inputs) if x and not schema.input(i).optional}
+    if len(shapes) > 1 and node.op in DECLARED and DECLARED[node.op].pointwise:
         traits.append("broadcast")
     return frozenset(traits)
 
@@ -73,6 +84,10 @@ def case_traits(case: Case, values: dict[str, Array] | None = None) -> list[Trai
     symbolic = graph.downstream(
         port.name for port in graph.inputs if not all(isinstance(n, int) for n in port.shape or ())
     )
+    symbolic |= graph.downstream(
+        name for node in graph.nodes if node.op in DATA_DEPENDENT for name in node.outputs
+    )
+    producers = {name: node.op for node in graph.nodes for name in node.outputs}
     return [
         node_traits(
             node,
@@ -81,6 +96,7 @@ def case_traits(case: Case, values: dict[str, Array] | None = None) -> list[Trai
             [tensors[name] for name in node.outputs if name in tensors],
             constant,
             symbolic,
+            producers,
         )
         for node in graph.nodes
     ]
@@ -93,7 +109,7 @@ def notable(traits: Iterable[str]) -> Traits:
 @cache
 def _revision_traits(op: str, opset: int) -> tuple[str, ...]:
     """A node is "before" each later revision, so a bug's traits also cover older nodes."""
-    schemas = (schema_of(op, n) for n in range(OLDEST_OPSET, _ORDINARY_OPSET + 1))
+    schemas = (schema_of(op, n) for n in range(OLDEST_OPSET, ORDINARY_OPSET + 1))
     versions = sorted({schema.version for schema in schemas if schema})
     return tuple(f"before opset {n}" if n > opset else f"(since opset {n})" for n in versions)
 
@@ -104,17 +120,33 @@ def _attribute_traits(node: Node, schema: Schema) -> Iterator[str]:
             yield name if value.dtype == FLOAT32 else f"{name}={value.dtype}"
         elif value == schema.defaults.get(name):
             yield f"{name}=default"
+        elif name == "equation":
+            yield from _equation_traits(value)
         elif isinstance(value, str):
             yield f"{name}={value}"
-        elif name in _DTYPE_ATTRIBUTES and value in FROM_ONNX:
+        elif name in DTYPE_ATTRIBUTES and value in FROM_ONNX:
             yield f"{name}={FROM_ONNX[value]}"
         else:
             if name not in schema.required:
                 yield name
+            if isinstance(value, int):
+                yield f"({name}={value})"
             numbers = value if isinstance(value, tuple) else (value,)
             if any(isinstance(n, int | float) and n < 0 for n in numbers):
                 yield f"{name}<0"
     yield from (f"(no {name})" for name in schema.attributes if name not in node.attrs)
+
+
+def _equation_traits(equation: str) -> Iterator[str]:
+    operands, arrow, _ = equation.replace(" ", "").partition("->")
+    terms = operands.replace(".", "").split(",")
+    qualities = {
+        "implicit output": not arrow,
+        "ellipsis": "..." in equation,
+        "capital letters": equation != equation.lower(),
+        "diagonal": any(len(set(term)) < len(term) for term in terms),
+    }
+    return (quality for quality, holds in qualities.items() if holds)
 
 
 @cache
@@ -122,15 +154,21 @@ def _slot_traits(slot: Slot, dtype: DType, constant: bool) -> tuple[str, ...]:
     usual = next((usual for usual in (FLOAT32, INT64) if usual in slot.dtypes), None)
     typed = f"{slot.variable}={dtype}"
     traits = [f"({typed})" if dtype == usual or len(slot.dtypes) == 1 else typed]
+    if dtype != usual:
+        traits.append(f"({slot.variable} unusual)")
+    if dtype in INTEGERS:
+        sign = "unsigned" if dtype.kind == "u" else "signed"
+        width = "wide" if dtype.itemsize >= 4 else "narrow"
+        traits += [f"({slot.variable} {kind})" for kind in ("integer", sign, width)]
     if slot.optional:
         traits.append(f"with {slot.name}")
     origin = f"{slot.name} {'constant' if constant else 'variable'}"
-    traits.append(f"({origin})" if constant == _is_parameter(slot) else origin)
+    traits.append(f"({origin})" if constant == is_parameter(slot) else origin)
     return tuple(traits)
 
 
 @cache
-def _is_parameter(slot: Slot) -> bool:
+def is_parameter(slot: Slot) -> bool:
     """Shapes, axes and indices, which exporters write as constants."""
     return all(dtype.name in ("int32", "int64") for dtype in slot.dtypes)
 
@@ -142,6 +180,6 @@ def _value_traits(slot: Slot, value: Array) -> Iterator[str]:
     elif value.dtype.kind in "iu":
         lowest, highest = int(value.min()), int(value.max())
         if lowest < 0:
-            yield f"{slot.name}<0" if _is_parameter(slot) else f"({slot.name}<0)"
+            yield f"{slot.name}<0" if is_parameter(slot) else f"({slot.name}<0)"
         if max(-lowest, highest) >= _INT32_LIMIT:
             yield "huge integer"

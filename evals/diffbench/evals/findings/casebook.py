@@ -17,22 +17,18 @@ class Casebook:
         self._session = session
         self._written: set[str] = set()
 
-    def count_if_known(self, incident: Incident, is_minimal: bool) -> bool:
-        """Spares a bug that is met again its confirmation."""
-        return self._count(short_id(signature(incident, (), is_minimal)))
-
     def file(self, confirmed: Incident, is_minimal: bool, shown: Incident | None = None) -> None:
         """`shown` is the model to hand over, if it is not the one that identifies the bug."""
         passes = confirmed.curing_passes()
         identity = signature(confirmed, passes, is_minimal)
-        if not self._count(finding_id := short_id(identity)):
+        if not self.count_if_known(finding_id := short_id(identity)):
             heading = title(confirmed, passes, is_minimal)
             finding = _write_up(shown or confirmed, passes, heading, finding_id)
             finding.signature.CopyFrom(encode_struct(identity))
             self._written.add(finding_id)
             self._session.add_finding(finding)
 
-    def _count(self, finding_id: str) -> bool:
+    def count_if_known(self, finding_id: str) -> bool:
         if finding_id in self._written:
             self._session.add_finding(Finding(id=finding_id, count=1))
         return finding_id in self._written

@@ -8,11 +8,14 @@ from functools import cached_property
 from diffbench.evals.backend import Backend, Observation
 from diffbench.evals.findings.symptom import Symptom, symptom
 from diffbench.graphs.judge import Judge
-from diffbench.graphs.reduction import reduce, reduce_nodes
+from diffbench.graphs.reduction import Reduction, reduce, reduce_nodes
+from diffbench.graphs.surgery import Uncuttable, extract
 from diffbench.sdk.verdicts import Verdict
 
 # While a hang is reduced, every trial that still hangs costs this. Confirming takes the full limit.
 _HANG_TRIAL_SECONDS = 3.0
+# A failure that needs more nodes than this is a fused pattern's, or could not be narrowed down.
+_MOST_PREFIXES = 12
 
 
 @dataclass(frozen=True)
@@ -25,31 +28,19 @@ class Incident:
     def symptom(self) -> Symptom:
         return symptom(self.seen, self.judge.case.graph)
 
-    def shrunk(
-        self,
-        *,
-        nodes_only: bool = False,
-        stop: Callable[[], bool],
-        on_pass: Callable[[Judge], None] = lambda judge: None,
+    def located(
+        self, stop: Callable[[], bool], on_pass: Callable[[Judge], None] = lambda judge: None
     ) -> "Incident":
-        """The simplest model found with the same symptom. `on_pass` hears of those that work."""
-        best = self
-        backend = replace(self.backend, isolated=False)
-        if self.seen.verdict == Verdict.TIMEOUT:
-            backend = replace(backend, timeout_seconds=_HANG_TRIAL_SECONDS)
+        """The fewest nodes found that fail, as they are in the model."""
+        part = self._search(reduce_nodes, stop, on_pass)
+        root = part if stop() or len(part.judge.case.graph.nodes) > _MOST_PREFIXES else part._root()
+        return part if root is part else root._search(reduce_nodes, stop, on_pass)
 
-        def fails(judge: Judge) -> bool:
-            nonlocal best
-            trial = Incident(self.backend, judge, backend.observe(judge))
-            if trial.symptom == self.symptom:
-                best = trial
-            elif trial.seen.verdict == Verdict.OK:
-                on_pass(judge)
-            return best is trial
-
-        search = reduce_nodes if nodes_only else reduce
-        search(self.judge.case, fails, suspects=[self.seen.suspect], stop=stop)
-        return best
+    def minimal(
+        self, stop: Callable[[], bool], on_pass: Callable[[Judge], None] = lambda judge: None
+    ) -> "Incident":
+        """The simplest model found that has the same symptom."""
+        return self._search(reduce, stop, on_pass)
 
     def confirmed(self) -> "Incident | None":
         """The same model failing in a fresh worker, on settings that users really run."""
@@ -82,3 +73,42 @@ class Incident:
             needed.insert(0, suspects[last])
             del suspects[last:]
         return needed
+
+    def _search(
+        self,
+        search: Callable[..., Reduction],
+        stop: Callable[[], bool],
+        on_pass: Callable[[Judge], None],
+    ) -> "Incident":
+        """`on_pass` hears of each model on the way that works."""
+        best = self
+        backend = replace(self.backend, isolated=False)
+        if self.seen.verdict == Verdict.TIMEOUT:
+            backend = replace(backend, timeout_seconds=_HANG_TRIAL_SECONDS)
+
+        def fails(judge: Judge) -> bool:
+            nonlocal best
+            trial = Incident(self.backend, judge, backend.observe(judge))
+            # TVM lists every operator that it lacks in one message, so any refusal will do.
+            refused = trial.seen.verdict == self.seen.verdict == Verdict.UNSUPPORTED
+            if refused or trial.symptom == self.symptom:
+                best = trial
+            elif trial.seen.verdict == Verdict.OK:
+                on_pass(judge)
+            return best is trial
+
+        search(self.judge.case, fails, suspects=[self.seen.suspect], stop=stop)
+        return best
+
+    def _root(self) -> "Incident":
+        """An earlier failure, if there is one: a wrong shape or dtype trips up later nodes."""
+        case = self.judge.case
+        for length in range(1, len(case.graph.nodes)):
+            try:
+                judge = Judge(extract(case, range(length), self.judge.values))
+            except Uncuttable:
+                continue
+            seen = self.backend.observe(judge)
+            if seen.verdict not in (Verdict.OK, Verdict.UNDECIDED):
+                return Incident(self.backend, judge, seen)
+        return self

@@ -15,13 +15,18 @@ def short_id(signature: Mapping[str, object]) -> str:
     return digest(signature)[:_ID_DIGITS]
 
 
+def identity_of(incident: Incident, is_minimal: bool) -> str:
+    """The ID that it has unless a pass cures it."""
+    return short_id(signature(incident, (), is_minimal))
+
+
 def signature(incident: Incident, passes: Sequence[str], is_minimal: bool) -> dict[str, object]:
     """The first of these that is known: the curing passes, the masked error, the operators."""
     verdict, stage, error, origin = incident.symptom
     base = {"version": VERSION, "tool": incident.backend.tool.description.id}
     if passes:
         return base | {"stage": "compile", "passes": sorted(passes)}
-    if verdict == Verdict.ERROR:
+    if verdict in (Verdict.ERROR, Verdict.UNSUPPORTED):
         return base | {"stage": stage, "error": error, "origin": origin}
     judge = incident.judge
     operators = sorted({node.op for node in judge.case.graph.nodes})

@@ -5,7 +5,6 @@ import math
 import time
 from collections import Counter
 from collections.abc import Mapping
-from random import Random
 from typing import Annotated, Any
 
 import msgspec
@@ -28,8 +27,6 @@ from diffbench.v1 import eval_pb2, tool_pb2
 _GRACE_SECONDS = 10.0
 # A model that one tool cannot run is tried again without the nodes at fault, this many times.
 _CUTS = 6
-# The share of nodes let through although they are expected to fail, which corrects wide rules.
-_CURIOSITY = 0.001
 _PROGRESS_SECONDS = 0.25
 
 
@@ -71,10 +68,11 @@ class _Job:
         # A tool that needs screening is slow, and is not asked until the others have run a model.
         tools = sorted(session.tools, key=lambda tool: bool(tool.description.screening))
         self._subjects = {
-            tool.label: Subject(tool, session, casebook, options.reduce, self._overdue)
+            tool.label: Subject(
+                tool, session, casebook, options.reduce, options.recipe.focus, self._overdue
+            )
             for tool in tools
         }
-        self._curiosity = Random(f"{options.recipe.seed}/{session.job}")
         self._strategy = options.recipe.start(self._avoided)
         self._counters: Counter[str] = Counter()
 
@@ -89,7 +87,7 @@ class _Job:
                 reported = now
                 session.progress(self._totals())
             for notice in session.notices():
-                self._subjects[notice["tool"]].learn(notice)
+                self._subjects[notice["tool"]].hear(notice)
             self._test(self._strategy.generate(index))
         session.progress(self._totals())
 
@@ -97,8 +95,14 @@ class _Job:
         return time.monotonic() > self._deadline + _GRACE_SECONDS or self._session.stopping.is_set()
 
     def _avoided(self, traits: Traits) -> bool:
-        expected = any(s.steering.expects_failure(traits) for s in self._subjects.values())
-        return expected and self._curiosity.random() > _CURIOSITY
+        rules = [rule for s in self._subjects.values() for rule in s.rules_against(traits)]
+        for rule in rules:
+            rule.turned_away += 1
+        if any(rule.turned_away <= rule.wait for rule in rules):
+            return True
+        for rule in rules:
+            rule.let_through()
+        return False
 
     def _test(self, case: Case) -> None:
         judge: Judge | None = Judge(case)
@@ -133,9 +137,8 @@ class _Job:
             incident = Incident(subject.quick, judge, seen)
             if seen.outputs is None:
                 return self._investigate(subject, incident)
-            if seen.verdict == Verdict.OK:
-                subject.passed(judge)
-            elif seen.verdict.accuses and label not in wrong:
+            subject.ran(judge, is_right=seen.verdict == Verdict.OK)
+            if seen.verdict.accuses and label not in wrong:
                 wrong.add(label)
                 self._investigate(subject, incident)
         return None

@@ -1,24 +1,39 @@
 """Learns which nodes one tool refuses or gets wrong, so that the generator can go round them."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from diffbench.graphs.traits import Traits, notable
 
 # For each operator. Enough to have seen most of its dtypes and attributes work.
-_PASSES_KEPT = 96
+_PASSES_KEPT = 128
 _RULES_KEPT = 256
+# A rule may be too wide, and hide other bugs. So after this many nodes it lets one through, and
+# then waits for several times as many: the rules that turn most away are tested most.
+_FIRST_WAIT = 16
+_WAIT_GROWTH = 8
+# Some failures hang on lengths or values, which no trait shows. After this many rules for one
+# cause, their common traits are avoided although nodes that have them pass, unless most do.
+_STUBBORN = 2
+_MOST_PASSES_SACRIFICED = 0.4
 
 
-@dataclass
+@dataclass(eq=False)
 class Rule:
     """A node that has all of `traits` is expected to fail."""
 
     op: str
     traits: Traits
-    # The traits that it may gain when a node passes in spite of it: those of a node that failed.
+    # What every failing node behind it had. It gains some of these when a node passes despite it.
     reserve: Traits
+    # Equal for failures that seem to have one cause. Empty for a rule from a table.
+    cause: str
+    wait: int = _FIRST_WAIT
+    turned_away: int = 0
+
+    def let_through(self) -> None:
+        self.turned_away = 0
+        self.wait = max(self.wait, _FIRST_WAIT) * _WAIT_GROWTH
 
 
 class Steering:
@@ -28,36 +43,63 @@ class Steering:
             lambda: deque(maxlen=_PASSES_KEPT)
         )
 
-    def __iter__(self) -> Iterator[Rule]:
-        return (rule for rules in self._rules.values() for rule in rules)
+    def matches(self, traits: Traits) -> list[Rule]:
+        ops = self._rules.keys() & traits
+        return [rule for op in ops for rule in self._rules[op] if rule.traits <= traits]
 
-    def expects_failure(self, traits: Traits) -> bool:
-        return any(
-            rule.traits <= traits for op in self._rules.keys() & traits for rule in self._rules[op]
-        )
+    def adopt(self, rule: Rule) -> None:
+        rules = self._rules.setdefault(rule.op, deque(maxlen=_RULES_KEPT))
+        for covered in [r for r in rules if r.cause == rule.cause and rule.traits <= r.reserve]:
+            rules.remove(covered)
+        rules.append(rule)
 
     def passed(self, op: str, traits: Traits) -> None:
         self._passes[op].append(traits)
-        for rule in self._rules.get(op, ()):
-            if rule.traits <= traits:
-                self._narrow(rule, frozenset())
+        for rule in self.matches(traits):
+            if self._narrow(rule):
+                rule.wait = min(rule.wait, _FIRST_WAIT)
+            elif not rule.cause:
+                self._rules[op].remove(rule)
 
-    def failed(self, op: str, traits: Traits, minimal: Traits) -> Rule:
-        """`minimal` are the same node's traits after reduction, or empty."""
-        rule = Rule(op, notable(minimal & traits) | {op}, traits)
-        self._narrow(rule, minimal)
+    def widen(self, op: str, traits: Traits, cause: str) -> Rule | None:
+        """One rule for this failing node and earlier ones with its cause, if passes allow it."""
+        earlier = [rule for rule in self._rules.get(op, ()) if rule.cause == cause]
+        for old in earlier:
+            common = old.reserve & traits
+            if old.traits <= traits:
+                old.reserve = common
+                return old
+            rule = Rule(op, notable(old.traits & traits), common, cause)
+            if self._narrow(rule):
+                self.adopt(rule)
+                return rule
+        if len(earlier) >= _STUBBORN:
+            common = notable(traits.intersection(*(rule.reserve for rule in earlier)))
+            passes = self._passes[op]
+            if sum(common <= p for p in passes) <= _MOST_PASSES_SACRIFICED * len(passes):
+                self.adopt(rule := Rule(op, common, common, cause))
+                return rule
+        return None
+
+    def learn(self, op: str, traits: Traits, minimal: Traits, cause: str) -> Rule:
+        """`minimal` are the failing node's traits after reduction, or empty."""
+        common = minimal & traits if op in minimal else traits
+        rule = Rule(op, notable(minimal & traits) | {op}, common, cause)
+        self._narrow(rule)
         self.adopt(rule)
         return rule
 
-    def adopt(self, rule: Rule) -> None:
-        self._rules.setdefault(rule.op, deque(maxlen=_RULES_KEPT)).append(rule)
+    def _narrow(self, rule: Rule) -> bool:
+        """Adds as few traits as will set the rule apart from the nodes that have passed.
 
-    def _narrow(self, rule: Rule, preferred: Traits) -> None:
-        """Adds as few traits as will set the rule apart from the nodes that have passed."""
-        # One that differs in no trait passed by luck of its values, and cannot be set apart.
-        passes = [p for p in self._passes[rule.op] if rule.traits <= p and not rule.reserve <= p]
+        Returns False if one of them has every trait in the reserve, and so cannot be set apart.
+        """
+        matching = [p for p in self._passes[rule.op] if rule.traits <= p]
+        passes = [p for p in matching if not rule.reserve <= p]
+        separable = len(passes) == len(matching)
         while passes:
             lacking = Counter(trait for p in passes for trait in rule.reserve - p)
-            best = max(sorted(lacking), key=lambda t: (lacking[t], t in preferred, t[0] != "("))
+            best = max(sorted(lacking), key=lambda trait: (lacking[trait], bool(notable([trait]))))
             rule.traits |= {best}
             passes = [p for p in passes if best in p]
+        return separable

@@ -1,16 +1,21 @@
 """One tool in a campaign: how its time is shared, and what is done about its failures."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
+
+import msgspec
 
 from diffbench.evals.backend import Backend
 from diffbench.evals.findings.casebook import Casebook
 from diffbench.evals.findings.incident import Incident
+from diffbench.evals.findings.signature import identity_of
+from diffbench.evals.fuzz.refusals import known_refusals
 from diffbench.evals.fuzz.steering import Rule, Steering
 from diffbench.graphs.judge import Judge
-from diffbench.graphs.traits import case_traits
+from diffbench.graphs.traits import Traits, case_traits
 from diffbench.sdk.session import RemoteTool, Session
+from diffbench.sdk.verdicts import Verdict
 
 # Screening skips LLVM's optimizer and TVM's checks, so bugs there show only on stock settings.
 STOCK_SHARE = 0.205
@@ -25,10 +30,13 @@ class Subject:
         session: Session,
         casebook: Casebook,
         reduce: bool,
+        focus: Collection[str],
         overdue: Callable[[], bool],
     ) -> None:
         self.label = tool.label
-        self.steering = Steering()
+        self._bugs, self._refusals = Steering(), Steering()
+        for rule in known_refusals(tool.description, doubted=focus):
+            self._refusals.adopt(rule)
         self.counters: Counter[str] = Counter()
         self._stock = Backend(tool)
         # Every model goes here first.
@@ -52,10 +60,15 @@ class Subject:
     def stock_nanoseconds(self) -> int:
         return self._stock.meter[frozenset()]
 
-    def passed(self, judge: Judge) -> None:
+    def rules_against(self, traits: Traits) -> list[Rule]:
+        return self._refusals.matches(traits) + self._bugs.matches(traits)
+
+    def ran(self, judge: Judge, is_right: bool = True) -> None:
         nodes = judge.case.graph.nodes
         for node, traits in zip(nodes, case_traits(judge.case, judge.values), strict=True):
-            self.steering.passed(node.op, traits)
+            self._refusals.passed(node.op, traits)
+            if is_right:
+                self._bugs.passed(node.op, traits)
 
     def second_opinions(self, judge: Judge | None) -> Iterator[Incident]:
         """Runs models that passed the quick settings on each slower one, up to its share."""
@@ -73,21 +86,45 @@ class Subject:
 
     def investigate(self, incident: Incident) -> Judge:
         """Files the bug, if it is one, and steers round it. Returns the nodes that are at fault."""
-        located = incident.shrunk(nodes_only=True, stop=self._overdue, on_pass=self.passed)
+        located = incident.located(self._overdue, self.ran)
+        # The rule is about the last node, whose traits also name the nodes that feed it.
+        op, traits = _last_node(located.judge)
+        is_refusal = not located.seen.verdict.accuses
+        self.counters["refusals"] += is_refusal
+        cause = identity_of(located, is_minimal=False)
+        steering = self._refusals if is_refusal else self._bugs
+        if any(not rule.cause for rule in steering.matches(traits)):
+            return located.judge
+        # An error message tells the cause. A wrong output must be reduced before it does.
+        if located.symptom.verdict in (Verdict.ERROR, Verdict.UNSUPPORTED) or not self._reduce:
+            is_old = is_refusal or self._casebook.count_if_known(cause)
+            if is_old and self._share(steering.widen(op, traits, cause), is_refusal):
+                return located.judge
+        else:
+            is_old = False
+
         minimal = located
         if self._reduce:
-            minimal = located.shrunk(stop=self._overdue, on_pass=self.passed)
+            minimal = located.minimal(self._overdue, self.ran)
         is_minimal = self._reduce and not self._overdue()
-        self._steer_round(located.judge, minimal.judge if is_minimal else None)
-        if not incident.seen.verdict.accuses:
-            self.counters["refusals"] += 1
-        elif not self._casebook.count_if_known(minimal, is_minimal):
+        cause = identity_of(minimal, is_minimal)
+        reduced = _last_node(minimal.judge)[1] if is_minimal else frozenset()
+        rule = steering.widen(op, traits, cause) or steering.learn(op, traits, reduced, cause)
+        self._share(rule, is_refusal)
+        if not is_old and not self._casebook.count_if_known(cause):
             self._file(incident, minimal, is_minimal)
         return located.judge
 
-    def learn(self, notice: Mapping[str, Any]) -> None:
-        rule = Rule(notice["op"], frozenset(notice["traits"]), frozenset(notice["reserve"]))
-        self.steering.adopt(rule)
+    def hear(self, notice: Mapping[str, Any]) -> None:
+        steering = self._refusals if notice["is_refusal"] else self._bugs
+        steering.adopt(msgspec.convert(notice["rule"], Rule))
+
+    def _share(self, rule: Rule | None, is_refusal: bool) -> bool:
+        if rule:
+            self._session.share(
+                {"tool": self.label, "is_refusal": is_refusal, "rule": msgspec.to_builtins(rule)}
+            )
+        return rule is not None
 
     def _file(self, original: Incident, minimal: Incident, is_minimal: bool) -> None:
         if confirmed := minimal.confirmed():
@@ -95,17 +132,12 @@ class Subject:
             self._casebook.file(confirmed, is_minimal, shown)
         elif confirmed := original.confirmed():
             # The reducer followed a failure that only the quick settings have.
-            smaller = confirmed.shrunk(nodes_only=not self._reduce, stop=self._overdue).confirmed()
+            part = confirmed.located(self._overdue)
+            smaller = (part.minimal(self._overdue) if self._reduce else part).confirmed()
             self._casebook.file(smaller or confirmed, is_minimal and smaller is not None)
         else:
             self.counters["unconfirmed"] += 1
 
-    def _steer_round(self, located: Judge, minimal: Judge | None) -> None:
-        """The rule is about the last node, whose traits also name the nodes that feed it."""
-        op = located.case.graph.nodes[-1].op
-        traits = case_traits(located.case, located.values)[-1]
-        reduced = case_traits(minimal.case, minimal.values)[-1] if minimal else frozenset()
-        if not self.steering.expects_failure(traits):
-            rule = self.steering.failed(op, traits, reduced)
-            fields = {"op": op, "traits": sorted(rule.traits), "reserve": sorted(rule.reserve)}
-            self._session.share({"tool": self.label, **fields})
+
+def _last_node(judge: Judge) -> tuple[str, Traits]:
+    return judge.case.graph.nodes[-1].op, case_traits(judge.case, judge.values)[-1]

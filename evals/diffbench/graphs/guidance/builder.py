@@ -24,7 +24,7 @@ from diffbench.graphs.inference import checked_types
 from diffbench.graphs.ir import Array, Case, DType, Graph, Node, Port, Shape, Tensor
 from diffbench.graphs.judge.noise import Noise
 from diffbench.graphs.settings import GeneratorSettings
-from diffbench.graphs.traits import Traits, node_traits
+from diffbench.graphs.traits import DATA_DEPENDENT, Traits, node_traits
 
 T = TypeVar("T")
 Avoided = Callable[[Traits], bool]
@@ -281,7 +281,7 @@ class GuidedBuilder(Builder):
 
         self._coverage.record(op, slot, [self.producers[n] for n in names if n in self.producers])
         self.nodes.append(node)
-        if not self._symbolic.isdisjoint(names):
+        if op in DATA_DEPENDENT or not self._symbolic.isdisjoint(names):
             self._symbolic.update(node.outputs)
         masks = self._masks(call, present, results, flaws)
         self._hidden += self._inner.intersection(names) if masks else names
@@ -324,7 +324,9 @@ class GuidedBuilder(Builder):
             else None
             for x, t in zip(inputs, operands, strict=True)
         ]
-        traits = node_traits(node, self.opset, seen, outputs, self.constants, self._symbolic)
+        traits = node_traits(
+            node, self.opset, seen, outputs, self.constants, self._symbolic, self.producers
+        )
         coverage, allowed = self._coverage, not self._avoided(traits)
         dtype = (inputs[0] if inputs and inputs[0] else outputs[0]).dtype
         for key in ((node.op, call.schema.version), (node.op, dtype), dtype):
@@ -385,7 +387,7 @@ class GuidedBuilder(Builder):
         constants = {name: x for name, x in self.constants.items() if name in read}
         inputs = tuple([self._input_port(name, x) for name, x in feeds.items()])
         graph = Graph(self.opset, inputs, constants, tuple(self.nodes), ())
-        loose = self._symbolic | graph.downstream(self._parameters) if feeds else set()
+        loose = self._symbolic | graph.downstream(self._parameters)
         hidden = set(self._hidden).difference(self._exposed)
         outputs = [
             Port(name, dtype, (None,) * len(shape) if name in loose else shape)

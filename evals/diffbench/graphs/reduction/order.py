@@ -11,9 +11,9 @@ from onnx import defs
 from diffbench.graphs.dtypes import FLOATS, NUMERIC, widen
 from diffbench.graphs.ir import Array, DType, Node
 from diffbench.graphs.reduction.specimen import Specimen
-from diffbench.graphs.traits import _ORDINARY_OPSET
+from diffbench.graphs.traits import ORDINARY_OPSET
 
-PLAIN_OPSET = _ORDINARY_OPSET
+PLAIN_OPSET = ORDINARY_OPSET
 # Where a failure needs some node but no particular one, it ends up with the first that will do.
 STAND_INS = ("Identity", "Neg")
 # Any other dtype comes after these.

@@ -19,7 +19,7 @@ from diffbench.graphs.reduction.drafting import (
     with_values,
 )
 from diffbench.graphs.reduction.specimen import Specimen
-from diffbench.graphs.traits import _DTYPE_ATTRIBUTES
+from diffbench.graphs.traits import DTYPE_ATTRIBUTES
 
 _MOST_REPAIRS = 48
 # A longer integer tensor is a table of indices, and not worth editing entry by entry.
@@ -56,7 +56,7 @@ def numbers_of(specimen: Specimen) -> list[Numbers]:
     for position, node, schema in specimen.editable:
         for name, value in node.attrs.items():
             entries = value if isinstance(value, tuple) else (value,)
-            if name not in _DTYPE_ATTRIBUTES and all(isinstance(n, int) for n in entries):
+            if name not in DTYPE_ATTRIBUTES and all(isinstance(n, int) for n in entries):
                 found.append(Numbers(position, name, None, entries, isinstance(value, tuple)))
         for index, leaf in enumerate(node.inputs):
             x = specimen.parameters.get(leaf)

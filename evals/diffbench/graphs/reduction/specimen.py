@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from diffbench.graphs.ir import Array, Case, Node
 from diffbench.graphs.schema import Schema, Slot, schema_of
-from diffbench.graphs.traits import Traits, _is_parameter, case_traits, notable
+from diffbench.graphs.traits import Traits, case_traits, is_parameter, notable
 
 
 class Specimen:
@@ -48,7 +48,7 @@ class Specimen:
         return {
             name: self.values[name]
             for name, slots in self.slots.items()
-            if any(map(_is_parameter, slots))
+            if any(map(is_parameter, slots))
         }
 
     @cached_property

@@ -10,7 +10,7 @@ from diffbench.graphs.ir import Array, Case, DType
 from diffbench.graphs.reduction.drafting import plain_values, with_attribute, with_values
 from diffbench.graphs.reduction.order import PLAIN_DTYPES
 from diffbench.graphs.reduction.specimen import Edit, Specimen
-from diffbench.graphs.traits import _DTYPE_ATTRIBUTES
+from diffbench.graphs.traits import DTYPE_ATTRIBUTES
 
 # What fixes a dtype: a leaf, by its name, or an attribute, by its node's position and its name.
 Source = str | tuple[int, str]
@@ -50,7 +50,7 @@ def _sources(specimen: Specimen) -> dict[Source, DType]:
         for name, value in node.attrs.items():
             if isinstance(value, np.ndarray):
                 sources[position, name] = value.dtype
-            elif name in _DTYPE_ATTRIBUTES and value in FROM_ONNX:
+            elif name in DTYPE_ATTRIBUTES and value in FROM_ONNX:
                 sources[position, name] = FROM_ONNX[value]
     return {source: dtype for source, dtype in sources.items() if dtype in NUMERIC}
 

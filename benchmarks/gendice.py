@@ -7,6 +7,7 @@ changes. The two sides take turns in one process, and all times are CPU seconds.
 import argparse
 import ast
 import contextlib
+import gc
 import itertools
 import re
 import sys
@@ -23,6 +24,7 @@ import numpy as np
 import onnx
 
 from diffbench.cli.parser import GENDICE_GLUE
+from diffbench.cli.workers import COLLECTOR_THRESHOLD
 from diffbench.graphs.metrics.corpus import GRAPH_LEVEL, Corpus
 from diffbench.graphs.metrics.outline import model_outline
 from diffbench.graphs.metrics.sampling import outlined
@@ -33,6 +35,8 @@ from diffbench.graphs.settings import GENDICE
 
 SIZES = ((1, 30), (10, 10), (100, 100))
 TURN_SECONDS = 0.1
+# No figure repeats another's models, whose shapes the serializer would still have in its caches.
+SEEDS = itertools.count()
 Step = Callable[[], object]
 
 
@@ -68,7 +72,8 @@ class Original:
 
 def our_step(least: int, most: int, metrics: bool) -> Callable[[], bytes]:
     """What `diffbench generate` does for each model."""
-    strategy = Recipe(strategy="dice", ops="gendice", min_nodes=least, max_nodes=most).start()
+    sizes = {"min_nodes": least, "max_nodes": most}
+    strategy = Recipe(strategy="dice", ops="gendice", seed=next(SEEDS), **sizes).start()
     indices, corpus = itertools.count(), Corpus()
 
     def step() -> bytes:
@@ -123,7 +128,10 @@ def scaling(clone: Path, seconds: float) -> None:
     print("| Nodes | Serialized, µs a node | With metrics, µs a node | Peak bytes a node |")
     sizes = (100, 1000, 10_000)
     steps: list[Step] = [our_step(n, n, metrics) for n in sizes for metrics in (False, True)]
+    usual = gc.get_threshold()
+    gc.set_threshold(COLLECTOR_THRESHOLD)  # as in a job of `diffbench generate`
     measured = iter(rates(steps, seconds))
+    gc.set_threshold(*usual)
     for size in sizes:
         step = our_step(size, size, metrics=True)
         tracemalloc.start()

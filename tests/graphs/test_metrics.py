@@ -169,6 +169,13 @@ def test_what_is_not_a_graph_is_refused(body, message):
         corpus_of(f"g (float[1] x) => (float[1] y) {{ {body} }}")
 
 
+@pytest.mark.parametrize("name", [b"Flatten", b"axis"])
+def test_a_name_that_is_not_text_is_refused(name):
+    damaged = parse(DIAMOND).SerializeToString().replace(name, b"\xff" * len(name))
+    with pytest.raises(ValueError, match="not UTF-8"):
+        model_outline(onnx.ModelProto.FromString(damaged), NO_GLUE, False)
+
+
 def test_builders_cases_files_and_merged_parts_all_agree():
     strategy = Recipe(strategy="dice", ops="gendice").start()
     built, inferred, read, merged = (Corpus() for _ in range(4))

@@ -188,8 +188,9 @@ class Builder:
             if fits(guess):
                 return guess
         if count > _WINDOW:
-            start = int(random() * (count - _WINDOW + 1))
-            tensors = tensors[start : start + _WINDOW]
+            # Negative positions wrap round, so that neither end of the graph is favoured.
+            end = int(random() * count)
+            return next(filter(fits, map(tensors.__getitem__, range(end - _WINDOW, end))), None)
         fitting = list(filter(fits, tensors))
         return self.choice(fitting) if fitting else None
 

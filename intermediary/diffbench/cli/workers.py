@@ -1,5 +1,6 @@
 """Runs CPU-bound tasks, each in a new process, and leaves no process behind."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -17,6 +18,9 @@ T = TypeVar("T")
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _TICK_SECONDS = 0.2
+# At Python's own 700 objects, the collector walks a growing graph again and again. That took a
+# tenth of the time at 10,000 nodes, and found nothing.
+COLLECTOR_THRESHOLD = 200_000
 
 
 class Link:
@@ -99,6 +103,7 @@ def _work(
     # With a reader open here, sending to a command that was killed would block for ever.
     for reader in readers:
         reader.close()
+    gc.set_threshold(COLLECTOR_THRESHOLD)
     try:
         answer = task(link)
     except (OSError, BadInput, BenchFailure) as error:

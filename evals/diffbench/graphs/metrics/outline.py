@@ -52,8 +52,10 @@ def model_outline(model: onnx.ModelProto, glue: re.Pattern[str], constant_nodes:
     for node in body.node:
         inputs = (*node.input, *dict.fromkeys(_captured(node)))
         op = node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-        if not all(isinstance(text, str) for text in (node.op_type, node.name)):
-            raise ValueError("a node's name or type is not UTF-8")
+        # Protobuf hands over a string that it cannot decode as bytes.
+        texts = (node.op_type, node.name, *(attribute.name for attribute in node.attribute))
+        if not all(isinstance(text, str) for text in texts):
+            raise ValueError("the name of a node, operator or attribute is not UTF-8")
         for name in inputs:
             if name and name not in defined:
                 raise ValueError(f"{op} reads {name!r}, which no input or earlier node gives")

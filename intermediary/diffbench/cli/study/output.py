@@ -10,6 +10,8 @@ from diffbench.sdk.errors import BadInput
 
 def claim_folder(out: Path) -> None:
     """Before the work, and not after it. Results never mix with, or replace, other files."""
+    if out.exists() and not out.is_dir():
+        raise BadInput(f"{out} is a file; name a new folder with --out")
     out.mkdir(parents=True, exist_ok=True)
     if any(out.iterdir()):
         raise BadInput(f"{out} is not empty; name a new folder with --out")

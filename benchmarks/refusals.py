@@ -10,7 +10,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from diffbench.evals.fuzz.refusals import FOLDER, table_text
@@ -28,6 +28,15 @@ from diffbench.sdk.verdicts import Verdict
 PRECISION = 0.9
 # Compilers treat a shape unlike other tensors, so what follows one gets models of its own.
 RECIPES = [Recipe(max_nodes=3)] * 3 + [Recipe(min_nodes=2, max_nodes=3, focus=("Shape",))]
+
+
+@contextmanager
+def open_quickest(name: str) -> Iterator[tuple[Tool, dict[str, str]]]:
+    """A backend, with the settings on which it does the least."""
+    with closing(plugins.find("tool", name).load().open({})) as tool:
+        described = tool.describe({})
+        defaults = {setting.name: setting.default_value for setting in described.settings}
+        yield tool, {**defaults, **described.plainest, **described.screening}
 
 
 def verdict(tool: Tool, settings: dict[str, str], case: Case) -> Verdict:
@@ -89,10 +98,8 @@ def main() -> None:
     arguments = parser.parse_args()
     samples = defaultdict(lambda: {True: [], False: []})
     strategies = itertools.cycle([recipe.start() for recipe in RECIPES])
-    with closing(plugins.find("tool", arguments.tool).load().open({})) as tool:
+    with open_quickest(arguments.tool) as (tool, settings):
         described = tool.describe({})
-        settings = {setting.name: setting.default_value for setting in described.settings}
-        settings |= {**described.plainest, **described.screening}
         deadline = time.monotonic() + arguments.seconds
         for index in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()):
             for op, traits, is_refused in labels(tool, settings, next(strategies).generate(index)):

@@ -32,6 +32,8 @@ class Slot:
     variable: str  # slots with the same type variable have the same dtype
     dtypes: tuple[DType, ...]
     optional: bool
+    # The text speaks of a scalar. Exporters also write a vector of one, which tools mostly take.
+    scalar: bool
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -89,4 +91,5 @@ def _slot(formal: defs.OpSchema.FormalParameter) -> Slot:
         formal.type_str,
         tuple(dtype for name, dtype in _DTYPES.items() if name in formal.types),
         formal.option == defs.OpSchema.FormalParameterOption.Optional,
+        "scalar" in formal.description.lower(),
     )

@@ -69,9 +69,12 @@ def node_traits(
             traits.append("(partly static)")
     if len({x.name for x in present}) < len(present):
         traits.append("repeated operand")
-    shapes = {x.shape for i, x in enumerate(inputs) if x and not schema.input(i).optional}
-    if len(shapes) > 1 and node.op in DECLARED and DECLARED[node.op].pointwise:
-        traits.append("broadcast")
+    if node.op in DECLARED and DECLARED[node.op].pointwise:
+        shapes = [x.shape for i, x in enumerate(inputs) if x and not schema.input(i).optional]
+        if len(shapes) > 1:
+            traits.append("(elementwise pair)")
+        if len(set(shapes)) > 1:
+            traits.append("broadcast")
     return frozenset(traits)
 
 

@@ -21,6 +21,7 @@ class Record(msgspec.Struct, kw_only=True):
 
     format: int = 1
     id: str
+    aliases: list[str]
     title: str
     # The label that it was found under, and the name that the tool gave itself.
     tool: str
@@ -48,6 +49,7 @@ def save_finding(out: Path, finding: Finding, tool: Participant) -> tuple[Path, 
     """Never overwrites. An earlier copy of the finding stands in for it, unless that is larger."""
     record = Record(
         id=finding.id,
+        aliases=list(finding.aliases),
         title=finding.title,
         tool=finding.tool,
         tool_name=tool.description.name,

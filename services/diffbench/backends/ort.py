@@ -55,6 +55,7 @@ _REFUSALS = (
     # No kernel for this operator, type and opset.
     r"NOT_IMPLEMENTED",
     r"is not a registered function/op|No Op registered for|is deprecated in domain_version",
+    r"Attribute \w+ is only used for",
     # The machine lacks it.
     r"Failed to construct locale",
     r"is under development and support for this is limited",

@@ -220,6 +220,12 @@ def _has_scratch_buffers(function: tirx.PrimFunc) -> bool:
     return root is None or bool(root.alloc_buffers)
 
 
+def _is_external(function: tirx.PrimFunc) -> bool:
+    """A call into TVM's runtime, as for TopK. It would keep the whole model from being linked."""
+    root = getattr(function.body, "block", None)
+    return root is not None and type(root.body) is tirx.Evaluate
+
+
 @functools.cache
 def _call_lowering() -> Any:
     return tvm.transform.Sequential(
@@ -335,7 +341,7 @@ def _bare_kernels(
     signatures = {
         name: signature
         for name, function in functions.items()
-        if (signature := _signature(function)) is not None
+        if not _is_external(function) and (signature := _signature(function)) is not None
     }
     if not signatures:
         return {}

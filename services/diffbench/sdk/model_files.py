@@ -52,8 +52,8 @@ def read_model(path: Path, inputs: Sequence[str] = ()) -> ModelFiles:
     """
     file = path / MODEL_FILE if path.is_dir() else path
     try:
-        content = _read_bounded(file)
-        model = _parse(file, content)
+        content = read_bounded(file)
+        model = parse_model(file, content)
         data = _adopt_external_data(model, file) if b"location" in content else {}
         if inputs:
             data_sets = [{"inputs": _given_inputs(model, inputs)}]
@@ -72,14 +72,14 @@ def read_model(path: Path, inputs: Sequence[str] = ()) -> ModelFiles:
     return ModelFiles(str(path).encode(errors="replace").decode(), content, data, encoded)
 
 
-def _read_bounded(file: Path) -> bytes:
+def read_bounded(file: Path) -> bytes:
     if file.stat().st_size > _MAX_MODEL_BYTES:
         raise BadInput(f"{file}: an ONNX file holds at most 2 GiB; save it with external data")
     with file.open("rb") as stream:
         return stream.read(_MAX_MODEL_BYTES)
 
 
-def _parse(file: Path, content: bytes) -> onnx.ModelProto:
+def parse_model(file: Path, content: bytes) -> onnx.ModelProto:
     if not content:
         raise BadInput(f"{file}: the file is empty")
     if content.startswith(_LFS_POINTER):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from diffbench.evals.findings.incident import Incident
 from diffbench.evals.findings.report import report, title
 from diffbench.evals.findings.reproducer import reproducer
-from diffbench.evals.findings.signature import short_id, signature
+from diffbench.evals.findings.signature import short_id, signatures
 from diffbench.graphs.files import case_files
 from diffbench.sdk.session import Session
 from diffbench.sdk.values import encode_struct
@@ -20,13 +20,17 @@ class Casebook:
     def file(self, confirmed: Incident, is_minimal: bool, shown: Incident | None = None) -> None:
         """`shown` is the model to hand over, if it is not the one that identifies the bug."""
         passes = confirmed.curing_passes()
-        identity = signature(confirmed, passes, is_minimal)
-        if not self.count_if_known(finding_id := short_id(identity)):
+        identities = signatures(confirmed, passes, is_minimal)
+        finding_id, *aliases = keys = list(map(short_id, identities))
+        if self._written.isdisjoint(keys):
             heading = title(confirmed, passes, is_minimal)
             finding = _write_up(shown or confirmed, passes, heading, finding_id)
-            finding.signature.CopyFrom(encode_struct(identity))
-            self._written.add(finding_id)
-            self._session.add_finding(finding)
+            finding.signature.CopyFrom(encode_struct(identities[0]))
+        else:
+            finding = Finding(id=finding_id, count=1)
+        finding.aliases.extend(aliases)
+        self._written.update(keys)
+        self._session.add_finding(finding)
 
     def count_if_known(self, finding_id: str) -> bool:
         if finding_id in self._written:

@@ -60,7 +60,7 @@ class Incident:
 
         def cure(passes: list[str]) -> bool:
             disable = "+".join(filter(None, [*already, *passes]))
-            return backend.on({"disable": disable}).observe(self.judge).verdict == Verdict.OK
+            return not backend.on({"disable": disable}).observe(self.judge).verdict.accuses
 
         hopeless = self.seen.stage == "import" or self.seen.verdict == Verdict.TIMEOUT
         if hopeless or not suspects or not cure(suspects):
@@ -86,13 +86,19 @@ class Incident:
         if self.seen.verdict == Verdict.TIMEOUT:
             backend = replace(backend, timeout_seconds=_HANG_TRIAL_SECONDS)
 
+        # A bug of the optimizer must stay one, and not slip into a model that never works.
+        plainest = backend.on(backend.tool.description.plainest)
+        controlled = search is reduce and plainest.settings != backend.settings
+        controlled = controlled and plainest.observe(self.judge).verdict == Verdict.OK
+
         def fails(judge: Judge) -> bool:
             nonlocal best
             trial = Incident(self.backend, judge, backend.observe(judge))
             # TVM lists every operator that it lacks in one message, so any refusal will do.
             refused = trial.seen.verdict == self.seen.verdict == Verdict.UNSUPPORTED
             if refused or trial.symptom == self.symptom:
-                best = trial
+                if not controlled or plainest.observe(judge).verdict == Verdict.OK:
+                    best = trial
             elif trial.seen.verdict == Verdict.OK:
                 on_pass(judge)
             return best is trial

@@ -1,5 +1,9 @@
-"""What makes two failures the same bug. docs/findings.md gives the scheme."""
+"""What makes two failures the same bug. docs/fuzzing.md gives the scheme.
 
+Any change to what a signature holds changes the IDs that users have marked as known.
+"""
+
+import re
 from collections.abc import Mapping, Sequence
 
 from diffbench.evals.findings.incident import Incident
@@ -7,8 +11,32 @@ from diffbench.graphs.traits import case_traits, notable
 from diffbench.sdk.identity import digest
 from diffbench.sdk.verdicts import Verdict
 
+Signature = dict[str, object]
+
 VERSION = 1
 _ID_DIGITS = 12
+
+# A minimal model's traits, from the most telling. Only the first kind that it has is used, since
+# the others often just give the bug room to show. Each pattern's group is what is kept.
+_KINDS = [
+    re.compile(pattern)
+    for pattern in (
+        r"(empty|scalar|symbolic|infinity|NaN|huge integer)",
+        # Attributes and extra outputs, apart from those that any test of a window or an axis has.
+        r"(?!pads|strides|kernel_shape|ax[ie]s|keepdims|starts|ends|broadcast|hidden_size|.*=default)"
+        r"(?!\w+=(?:b?float|u?int|bool))([\w=<]+|more outputs)",
+        r"\w+=(float16|float64|bool)|\w+=u?(int)\d+",
+        r"(pads)",
+    )
+]
+# Compilers implement each of these groups once, so a shared trait is a shared cause.
+_FAMILIES = {
+    "Reduce": re.compile(r"Reduce\w+"),
+    "ArgExtreme": re.compile(r"ArgM(ax|in)"),
+    "Extreme": re.compile(r"Max|Min"),
+    "Pool": re.compile(r"(Max|Average|Lp)Pool"),
+    "Scatter": re.compile(r"Scatter\w+"),
+}
 
 
 def short_id(signature: Mapping[str, object]) -> str:
@@ -17,23 +45,36 @@ def short_id(signature: Mapping[str, object]) -> str:
 
 def identity_of(incident: Incident, is_minimal: bool) -> str:
     """The ID that it has unless a pass cures it."""
-    return short_id(signature(incident, (), is_minimal))
+    return short_id(signatures(incident, (), is_minimal)[0])
 
 
-def signature(incident: Incident, passes: Sequence[str], is_minimal: bool) -> dict[str, object]:
-    """The first of these that is known: the curing passes, the masked error, the operators."""
+def signatures(incident: Incident, passes: Sequence[str], is_minimal: bool) -> list[Signature]:
+    """The first gives the finding its ID, and the others its aliases."""
     verdict, stage, error, origin = incident.symptom
+    found: list[Signature] = [{"stage": "compile", "pass": name} for name in sorted(passes)]
+    has_message = verdict in (Verdict.ERROR, Verdict.UNSUPPORTED)
+    if has_message:
+        found.append({"stage": stage, "error": error, "origin": origin})
+    operators = {node.op for node in incident.judge.case.graph.nodes}
+    if traits := _telling_traits(incident, operators) if is_minimal else []:
+        # One mistake gives wrong values, a wrong shape, an error or a crash, as the lengths fall.
+        families = sorted(set(map(_family, operators)))
+        is_dtype = verdict == Verdict.WRONG_DTYPE
+        found.append({"operators": families, "traits": traits, "dtype": is_dtype})
+    elif not has_message:
+        found.append({"stage": stage, "operators": sorted(operators), "verdict": verdict.value})
     base = {"version": VERSION, "tool": incident.backend.tool.description.id}
-    if passes:
-        return base | {"stage": "compile", "passes": sorted(passes)}
-    if verdict in (Verdict.ERROR, Verdict.UNSUPPORTED):
-        return base | {"stage": stage, "error": error, "origin": origin}
+    return [base | signature for signature in found]
+
+
+def _telling_traits(incident: Incident, operators: set[str]) -> list[str]:
     judge = incident.judge
-    operators = sorted({node.op for node in judge.case.graph.nodes})
-    traits = notable(frozenset().union(*case_traits(judge.case, judge.values)))
-    return base | {
-        "stage": stage,
-        "verdict": verdict.value,
-        "operators": operators,
-        "traits": sorted(traits.difference(operators)) if is_minimal else [],
-    }
+    traits = notable(frozenset().union(*case_traits(judge.case, judge.values))) - operators
+    for kind in _KINDS:
+        if matches := [match for trait in traits if (match := kind.fullmatch(trait))]:
+            return sorted({match[match.lastindex or 0] for match in matches})
+    return []
+
+
+def _family(op: str) -> str:
+    return next((name for name, members in _FAMILIES.items() if members.fullmatch(op)), op)

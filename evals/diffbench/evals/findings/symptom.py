@@ -15,6 +15,10 @@ _MASKS = [
         (r"\[ONNXRuntimeError\] : \d+ : ", ""),
         (r"\S+\.(?:cc|cpp|cu|h|hpp):\d+ (?:[^()]*\(.*?\)(?: const)?(?: \[with .*?\])? )?", ""),
         (r"0x[0-9a-f]+", "N"),
+        # Quoted and bracketed names: of an intrinsic, a class, or the operator that a fusion made.
+        (r"\"[^\"]*\"|(?<!\w)'[^']*'|(?<= )\(\w+\)", "NAME"),
+        # The sentences after the first describe the model.
+        (r"(?<!node)\. (?!Name:)[A-Z].*", ""),
         # Any element type, as NumPy, ONNX and C++ spell it.
         (r"(?i)\b(?:b?float|u?int|[fiu](?=\d))\d*(?:_t)?\b|\b(?:double|bool|MLFloat16)\b", "TYPE"),
         (r"-?\b\d+(?:\.\d+)?(?:e[-+]?\d+)?\b", "N"),
@@ -28,6 +32,8 @@ _MASKS = [
 # What follows is mostly a dump of the model in the tool's own notation.
 _KEPT_CHARACTERS = 110
 _READ_CHARACTERS = 2000
+# What goes wrong for one of these goes wrong for its twin.
+_EXTREMES = re.compile(r"(?<![A-Za-z])(?:min|max)(?![a-z])")
 _WORD = re.compile(r"[\w/.]+")
 
 
@@ -43,7 +49,9 @@ def symptom(seen: Observation, graph: Graph) -> Symptom:
     if seen.outputs is not None or seen.verdict == Verdict.TIMEOUT:
         return Symptom(seen.verdict, seen.stage, "", "")
     names = {name for node in graph.nodes for name in (*node.inputs, *node.outputs)}
-    return Symptom(seen.verdict, seen.stage, masked(seen.message, names), seen.origin)
+    return Symptom(
+        seen.verdict, seen.stage, masked(seen.message, names), _EXTREMES.sub("extreme", seen.origin)
+    )
 
 
 def masked(message: str, names: set[str]) -> str:
@@ -53,4 +61,4 @@ def masked(message: str, names: set[str]) -> str:
     text = _WORD.sub(lambda w: "NAME" if w[0] in names and not w[0].isalpha() else w[0], text)
     for pattern, replacement in _MASKS:
         text = pattern.sub(replacement, text)
-    return text[:_KEPT_CHARACTERS]
+    return _EXTREMES.sub("extreme", text)[:_KEPT_CHARACTERS]

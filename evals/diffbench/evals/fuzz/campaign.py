@@ -15,6 +15,7 @@ from diffbench.evals.fuzz.subject import Subject
 from diffbench.graphs.ir import Case
 from diffbench.graphs.judge import Judge
 from diffbench.graphs.recipe import DEFAULT_SECONDS, Recipe
+from diffbench.graphs.strategies.persistence import persist
 from diffbench.graphs.surgery import Uncuttable, extract
 from diffbench.graphs.traits import Traits
 from diffbench.sdk.errors import BadInput
@@ -79,17 +80,22 @@ class _Job:
     def run(self) -> None:
         session, reported = self._session, 0.0
         for index in itertools.count(session.job, session.jobs):
-            now = time.monotonic()
-            over = now > self._deadline or index >= (self._options.count or math.inf)
-            if over or session.stopping.is_set():
+            if index >= (self._options.count or math.inf):
                 break
-            if now - reported > _PROGRESS_SECONDS:
+            if (now := time.monotonic()) - reported > _PROGRESS_SECONDS:
                 reported = now
                 session.progress(self._totals())
             for notice in session.notices():
                 self._subjects[notice["tool"]].hear(notice)
-            self._test(self._strategy.generate(index))
+            # A baseline may search in vain, and with only a count to reach would never end.
+            patience = self._options.seconds or DEFAULT_SECONDS
+            if not (case := persist(self._strategy.generate, index, self._is_over, patience)):
+                break
+            self._test(case)
         session.progress(self._totals())
+
+    def _is_over(self) -> bool:
+        return time.monotonic() > self._deadline or self._session.stopping.is_set()
 
     def _overdue(self) -> bool:
         return time.monotonic() > self._deadline + _GRACE_SECONDS or self._session.stopping.is_set()

@@ -16,6 +16,9 @@ _WAIT_GROWTH = 8
 # cause, their common traits are avoided although nodes that have them pass, unless most do.
 _STUBBORN = 2
 _MOST_PASSES_SACRIFICED = 0.4
+# One cause in this many operators is a fault of something that they share, such as broadcasting.
+_SPREAD = 3
+_ANY_OPERATOR = ""
 
 
 @dataclass(eq=False)
@@ -44,7 +47,7 @@ class Steering:
         )
 
     def matches(self, traits: Traits) -> list[Rule]:
-        ops = self._rules.keys() & traits
+        ops = self._rules.keys() & (traits | {_ANY_OPERATOR})
         return [rule for op in ops for rule in self._rules[op] if rule.traits <= traits]
 
     def adopt(self, rule: Rule) -> None:
@@ -56,6 +59,8 @@ class Steering:
     def passed(self, op: str, traits: Traits) -> None:
         self._passes[op].append(traits)
         for rule in self.matches(traits):
+            if rule.op == _ANY_OPERATOR:
+                continue
             if self._narrow(rule):
                 rule.wait = min(rule.wait, _FIRST_WAIT)
             elif not rule.cause:
@@ -78,6 +83,20 @@ class Steering:
             passes = self._passes[op]
             if sum(common <= p for p in passes) <= _MOST_PASSES_SACRIFICED * len(passes):
                 self.adopt(rule := Rule(op, common, common, cause))
+                return rule
+        return None
+
+    def generalize(self, op: str, traits: Traits, cause: str) -> Rule | None:
+        """A rule for every operator, if nodes like those that failed for this cause often do."""
+        earlier = [r for rules in self._rules.values() for r in rules if r.cause == cause and r.op]
+        for trait in sorted(notable(traits)):
+            alike = [rule for rule in earlier if trait in rule.reserve]
+            if len({op, *(rule.op for rule in alike)}) < _SPREAD:
+                continue
+            common = traits.intersection(*(rule.reserve for rule in alike))
+            passes = sum(common <= p for kept in self._passes.values() for p in kept)
+            if passes <= 2 * len(alike):
+                self.adopt(rule := Rule(_ANY_OPERATOR, common, common, cause))
                 return rule
         return None
 

@@ -98,7 +98,8 @@ class Subject:
         # An error message tells the cause. A wrong output must be reduced before it does.
         if located.symptom.verdict in (Verdict.ERROR, Verdict.UNSUPPORTED) or not self._reduce:
             is_old = is_refusal or self._casebook.count_if_known(cause)
-            if is_old and self._share(steering.widen(op, traits, cause), is_refusal):
+            rule = steering.generalize(op, traits, cause) or steering.widen(op, traits, cause)
+            if self._share(rule, is_refusal) and is_old:
                 return located.judge
         else:
             is_old = False

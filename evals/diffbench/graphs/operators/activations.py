@@ -277,6 +277,13 @@ def _draw_dropout(b: Builder) -> Draft:
     return Draft((x, *inputs), b.optional(seed=b.integer(0, 9)), outputs)
 
 
+def _dropout(call: Call, x: Array, ratio: Array | None = None, mode: Array | None = None) -> Any:
+    require(
+        0 <= (call.get("ratio", 0) if ratio is None else ratio) < 1, "the ratio is not in [0, 1)"
+    )
+    return [x, np.ones(x.shape, bool)]
+
+
 def _dropout_doubt(
     call: Call,
     y: list[Array],
@@ -299,7 +306,7 @@ declare(
     draw=_draw_dropout,
     shape=_shape_with_scalars,
     dtype=lambda call, x, *scalars: [x.dtype, BOOL],
-    meaning=lambda call, x, *scalars: [x, np.ones(x.shape, bool)],
+    meaning=_dropout,
     doubt=_dropout_doubt,
     reach=_dropout_reach,
     specials=Specials.ALL,

@@ -298,6 +298,8 @@ def _one_hot_shape(call: Call, indices: Tensor, depth: Tensor, values: Tensor) -
     require(values.shape == (2,), "there must be an off value and an on value")
     if not 1 <= classes < np.inf:
         raise Unspecified("there are no classes")
+    if not indices.shape:
+        raise Unspecified("the text allows a scalar, and ONNX's shape inference does not")
     return (*indices.shape[:axis], int(classes), *indices.shape[axis:])
 
 

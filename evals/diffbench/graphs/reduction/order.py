@@ -40,6 +40,13 @@ def _sort_key(specimen: Specimen) -> Iterator[Any]:
     yield sum(_rank(node.op, STAND_INS) for node in nodes)
     # Above the traits, since a newer opset may spell the same node with more operands.
     yield abs(graph.opset - PLAIN_OPSET)
+    # Also above them, so that no report rests on a model that bends the text.
+    yield sum(
+        schema.input(index).scalar and specimen.values[name].ndim > 0
+        for _, node, schema in specimen.editable
+        for index, name in enumerate(node.inputs)
+        if index and name in specimen.values
+    )
     yield sum(map(len, specimen.traits))
     yield len(graph.outputs)
     operands = [name for node in nodes for name in node.inputs if name]

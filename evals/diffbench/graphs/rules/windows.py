@@ -57,7 +57,7 @@ def placement(call: Call, shape: Shape, kernel: Shape) -> tuple[Shape, Shape, Sh
     require(min(*kernel, *strides, *dilations) >= 1 and min(pads) >= 0, "a size is out of range")
     if padding not in PADDINGS:
         raise Invalid(f"auto_pad cannot be {padding!r}")
-    if padding != "NOTSET" and any(pads):
+    if padding != "NOTSET" and "pads" in call.attrs:
         raise Unspecified("both auto_pad and pads are set")
     return strides, dilations, pads, padding
 

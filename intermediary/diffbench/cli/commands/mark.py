@@ -15,6 +15,7 @@ def main(arguments: Namespace) -> int:
     folders = [Path(fault) for fault in arguments.faults if fault not in remarks]
     for _, record in saved_findings(folders):
         remarks[record.id] = f"{record.tool_name}: {record.title}"
+        remarks |= dict.fromkeys(record.aliases, f"the same bug as {record.id}")
     path = arguments.known or KNOWN_FILE
-    say(f"Added {counted(add_known(path, remarks), 'fault')} to {path}.")
+    say(f"Added {counted(add_known(path, remarks), 'ID')} to {path}.")
     return exits.CLEAN

@@ -19,7 +19,7 @@ from diffbench.graphs.metrics.outline import Outline, model_outline
 from diffbench.graphs.metrics.scope import measured_operators
 from diffbench.graphs.metrics.tables import markdown, operator_table, summary_table
 from diffbench.sdk.errors import BadInput, first_line
-from diffbench.sdk.model_files import _parse, _read_bounded
+from diffbench.sdk.model_files import parse_model, read_bounded
 
 _NAMED_OUTSIDERS = 5
 
@@ -109,7 +109,7 @@ def _read_outline(file: Path, glue: re.Pattern[str], constant_nodes: bool) -> Ou
     try:
         if not file.is_file():
             raise BadInput(f"{file}: not a regular file")
-        return model_outline(_parse(file, _read_bounded(file)), glue, constant_nodes)
+        return model_outline(parse_model(file, read_bounded(file)), glue, constant_nodes)
     except OSError as error:
         raise BadInput(f"{file}: {error.strerror}") from None
     except ValueError as error:

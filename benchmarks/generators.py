@@ -40,7 +40,7 @@ def is_valid(judge: Judge) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--strategy", choices=STRATEGIES, default="guided")
+    parser.add_argument("--strategy", choices=("dice", "guided"), default="guided")
     parser.add_argument("--ops", type=operator_set, default="all")
     parser.add_argument("--count", type=int, default=3000)
     parser.add_argument("--seed", type=int, default=0)

@@ -100,7 +100,8 @@ def main() -> None:
             rates.append(totals["operators_compared"] / spent)
             print(
                 f"--no-reduce --jobs {jobs}: {rates[-1]:.1f} operators/s, "
-                f"{rates[-1] / rates[-2]:.2f} times {base}; stock share {totals['stock_share']:.3f}",
+                f"{rates[-1] / rates[-2]:.2f} times {base}; "
+                f"stock share {totals['stock_share']:.3f}",
                 flush=True,
             )
         totals, spent = campaign(2, "--tool", "onnxruntime")

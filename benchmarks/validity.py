@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--ops", default="gendice")
-    parser.add_argument("--strategy", default="dice", choices=STRATEGIES)
+    parser.add_argument("--strategy", default="dice", choices=("dice", "guided"))
     parser.add_argument("--dtypes", default="float32", help="a list, or all")
     parser.add_argument("--max-nodes", type=int, default=30)
     parser.add_argument("--examples", type=int, default=2, help="to print for each kind of fault")

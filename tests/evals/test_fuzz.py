@@ -70,9 +70,9 @@ def test_a_found_bug_is_steered_round(remote):
     assert document["models_compared"] > 170
 
 
-def test_without_reduction_the_model_is_saved_as_generated(remote):
+def test_without_reduction_the_failing_node_is_still_cut_out(remote):
     (finding,) = fuzz(remote, "wrong-value", "--no-reduce", "--min-nodes", 6)["findings"]
-    assert finding["nodes"] == 6 and reproduce(remote, finding)[0] == 1
+    assert finding["operators"] == ["Relu"] and reproduce(remote, finding)[0] == 1
 
 
 def test_a_reproducer_without_its_tool_exits_2(remote):

@@ -7,7 +7,7 @@ are part of a finding's signature: rewording one changes the IDs of findings.
 """
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -103,6 +103,12 @@ def case_traits(case: Case, values: dict[str, Array] | None = None) -> list[Trai
         )
         for node in graph.nodes
     ]
+
+
+@lru_cache(maxsize=4)
+def judged_traits(judge: Judge) -> list[Traits]:
+    """A campaign asks for each tool, and for each purpose."""
+    return case_traits(judge.case, judge.values)
 
 
 def notable(traits: Iterable[str]) -> Traits:

@@ -122,7 +122,9 @@ def _generator(parser: ArgumentParser) -> None:
 
 
 def _fuzz(parser: ArgumentParser) -> None:
-    parser.add_argument("--no-reduce", action="store_true", help="save models as generated")
+    parser.add_argument(
+        "--no-reduce", action="store_true", help="cut out failing nodes, but do not simplify them"
+    )
 
 
 def _generate(parser: ArgumentParser) -> None:

@@ -5,6 +5,7 @@ and the service then stops and removes the bench's folder. It answers on standar
 line of JSON, once it is ready or has failed.
 """
 
+import gc
 import json
 import os
 import shutil
@@ -14,6 +15,8 @@ from typing import Any
 
 from diffbench.intermediary.hosting import host_eval, host_tool
 from diffbench.sdk.errors import BadInput, BenchFailure
+
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def _service(order: dict[str, Any]) -> AbstractContextManager[str]:
@@ -41,6 +44,9 @@ def _main() -> None:
     try:
         if order := sys.stdin.readline():
             with _service(json.loads(order)) as address:
+                # The collector would otherwise walk every imported module, many times a second.
+                gc.freeze()
+                gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
                 answer(address=address)
                 sys.stdin.read()
     except (BadInput, BenchFailure) as error:

@@ -17,14 +17,13 @@ class Casebook:
         self._session = session
         self._written: set[str] = set()
 
-    def file(self, confirmed: Incident, is_minimal: bool, shown: Incident | None = None) -> None:
-        """`shown` is the model to hand over, if it is not the one that identifies the bug."""
+    def file(self, confirmed: Incident, is_minimal: bool) -> None:
         passes = confirmed.curing_passes()
         identities = signatures(confirmed, passes, is_minimal)
         finding_id, *aliases = keys = list(map(short_id, identities))
         if self._written.isdisjoint(keys):
             heading = title(confirmed, passes, is_minimal)
-            finding = _write_up(shown or confirmed, passes, heading, finding_id)
+            finding = _write_up(confirmed, passes, heading, finding_id)
             finding.signature.CopyFrom(encode_struct(identities[0]))
         else:
             finding = Finding(id=finding_id, count=1)

@@ -1,7 +1,7 @@
 """One model that one tool fails on, and the experiments that narrow the cause down."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -29,10 +29,13 @@ class Incident:
         return symptom(self.seen, self.judge.case.graph)
 
     def located(
-        self, stop: Callable[[], bool], on_pass: Callable[[Judge], None] = lambda judge: None
+        self,
+        stop: Callable[[], bool],
+        on_pass: Callable[[Judge], None] = lambda judge: None,
+        suspects: Sequence[str] = (),
     ) -> "Incident":
         """The fewest nodes found that fail, as they are in the model."""
-        part = self._search(reduce_nodes, stop, on_pass)
+        part = self._search(reduce_nodes, stop, on_pass, suspects)
         root = part if stop() or len(part.judge.case.graph.nodes) > _MOST_PREFIXES else part._root()
         return part if root is part else root._search(reduce_nodes, stop, on_pass)
 
@@ -79,6 +82,7 @@ class Incident:
         search: Callable[..., Reduction],
         stop: Callable[[], bool],
         on_pass: Callable[[Judge], None],
+        suspects: Sequence[str] = (),
     ) -> "Incident":
         """`on_pass` hears of each model on the way that works."""
         best = self
@@ -103,7 +107,7 @@ class Incident:
                 on_pass(judge)
             return best is trial
 
-        search(self.judge.case, fails, suspects=[self.seen.suspect], stop=stop)
+        search(self.judge.case, fails, suspects=suspects or [self.seen.suspect], stop=stop)
         return best
 
     def _root(self) -> "Incident":

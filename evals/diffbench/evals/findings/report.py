@@ -9,7 +9,7 @@ import onnx
 from diffbench.evals.findings.incident import Incident
 from diffbench.graphs.ir import Array
 from diffbench.graphs.serde import to_model
-from diffbench.graphs.traits import case_traits, notable
+from diffbench.graphs.traits import judged_traits, notable
 from diffbench.sdk.verdicts import Verdict
 
 _WORDING = {
@@ -35,7 +35,7 @@ def title(incident: Incident, passes: Sequence[str], is_minimal: bool) -> str:
     if len(operators) > _TITLE_OPERATORS:
         subject += ", ..."
     if len(nodes) == 1 and is_minimal:
-        traits = sorted(notable(case_traits(judge.case, judge.values)[0]).difference(operators))
+        traits = sorted(notable(judged_traits(judge)[0]).difference(operators))
         subject += f" ({', '.join(traits[:_TITLE_TRAITS])})" if traits else ""
     cause = f" from {' and '.join(passes)}" if passes else ""
     return f"{subject}: {_WORDING[incident.seen.verdict]}{cause}"

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from diffbench.evals.findings.incident import Incident
-from diffbench.graphs.traits import case_traits, notable
+from diffbench.graphs.traits import judged_traits, notable
 from diffbench.sdk.identity import digest
 from diffbench.sdk.verdicts import Verdict
 
@@ -69,7 +69,7 @@ def signatures(incident: Incident, passes: Sequence[str], is_minimal: bool) -> l
 
 def _telling_traits(incident: Incident, operators: set[str]) -> list[str]:
     judge = incident.judge
-    traits = notable(frozenset().union(*case_traits(judge.case, judge.values))) - operators
+    traits = notable(frozenset().union(*judged_traits(judge))) - operators
     for kind in _KINDS:
         if matches := [match for trait in traits if (match := kind.fullmatch(trait))]:
             return sorted({match[match.lastindex or 0] for match in matches})

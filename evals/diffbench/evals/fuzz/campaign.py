@@ -114,11 +114,11 @@ class _Job:
         judge: Judge | None = Judge(case)
         assert judge
         self._counters.update(models=1, operators=len(case.graph.nodes))
+        decided = judge.decided
         if judge.invalid:
-            self._counters["invalid"] += 1
             return
         self._counters.update(
-            elements=judge.elements, elements_decided=round(judge.decided * judge.elements)
+            elements=judge.elements, elements_decided=round(decided * judge.elements)
         )
         wrong: set[str] = set()
         for _ in range(_CUTS):

@@ -1,5 +1,6 @@
 """Learns which nodes one tool refuses or gets wrong, so that the generator can go round them."""
 
+import math
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ _WAIT_GROWTH = 8
 _STUBBORN = 2
 _MOST_PASSES_SACRIFICED = 0.4
 # One cause in this many operators is a fault of something that they share, such as broadcasting.
-_SPREAD = 3
+_SPREAD = 4
 _ANY_OPERATOR = ""
 
 
@@ -33,6 +34,8 @@ class Rule:
     cause: str
     wait: int = _FIRST_WAIT
     turned_away: int = 0
+    # The operators that a rule for every operator has proved wrong about.
+    spared: Traits = frozenset()
 
     def let_through(self) -> None:
         self.turned_away = 0
@@ -48,7 +51,8 @@ class Steering:
 
     def matches(self, traits: Traits) -> list[Rule]:
         ops = self._rules.keys() & (traits | {_ANY_OPERATOR})
-        return [rule for op in ops for rule in self._rules[op] if rule.traits <= traits]
+        rules = (rule for op in ops for rule in self._rules[op] if rule.traits <= traits)
+        return [rule for rule in rules if rule.spared.isdisjoint(traits)]
 
     def adopt(self, rule: Rule) -> None:
         rules = self._rules.setdefault(rule.op, deque(maxlen=_RULES_KEPT))
@@ -60,8 +64,9 @@ class Steering:
         self._passes[op].append(traits)
         for rule in self.matches(traits):
             if rule.op == _ANY_OPERATOR:
-                continue
-            if self._narrow(rule):
+                rule.spared |= {op}
+                rule.wait = _FIRST_WAIT
+            elif self._narrow(rule):
                 rule.wait = min(rule.wait, _FIRST_WAIT)
             elif not rule.cause:
                 self._rules[op].remove(rule)
@@ -89,16 +94,27 @@ class Steering:
     def generalize(self, op: str, traits: Traits, cause: str) -> Rule | None:
         """A rule for every operator, if nodes like those that failed for this cause often do."""
         earlier = [r for rules in self._rules.values() for r in rules if r.cause == cause and r.op]
-        for trait in sorted(notable(traits)):
-            alike = [rule for rule in earlier if trait in rule.reserve]
+        pairs = ({first, second} for first in sorted(notable(traits)) for second in sorted(traits))
+        groups = dict.fromkeys(tuple(r for r in earlier if pair <= r.reserve) for pair in pairs)
+        for alike in sorted(groups, key=len, reverse=True):
             if len({op, *(rule.op for rule in alike)}) < _SPREAD:
                 continue
             common = traits.intersection(*(rule.reserve for rule in alike))
-            passes = sum(common <= p for kept in self._passes.values() for p in kept)
-            if passes <= 2 * len(alike):
-                self.adopt(rule := Rule(_ANY_OPERATOR, common, common, cause))
+            failing = {op, *(rule.op for rule in alike)}
+            working = {
+                name for name, kept in self._passes.items() if any(common <= p for p in kept)
+            }
+            if len(spared := frozenset(working - failing)) <= len(failing):
+                self.adopt(rule := Rule(_ANY_OPERATOR, common, common, cause, spared=spared))
                 return rule
         return None
+
+    def strangeness(self, op: str, traits: Traits) -> float:
+        """How unlike a node is to those that have passed, and so how likely to be at fault."""
+        if self.matches(traits):
+            return math.inf
+        marked, passes = notable(traits), self._passes[op]
+        return min((len(marked - p) for p in passes), default=len(marked)) + 1 / (1 + len(passes))
 
     def learn(self, op: str, traits: Traits, minimal: Traits, cause: str) -> Rule:
         """`minimal` are the failing node's traits after reduction, or empty."""

@@ -13,13 +13,16 @@ from diffbench.evals.findings.signature import identity_of
 from diffbench.evals.fuzz.refusals import known_refusals
 from diffbench.evals.fuzz.steering import Rule, Steering
 from diffbench.graphs.judge import Judge
-from diffbench.graphs.traits import Traits, case_traits
+from diffbench.graphs.surgery import cone, producers
+from diffbench.graphs.traits import Traits, judged_traits
 from diffbench.sdk.session import RemoteTool, Session
 from diffbench.sdk.verdicts import Verdict
 
 # Screening skips LLVM's optimizer and TVM's checks, so bugs there show only on stock settings.
-STOCK_SHARE = 0.205
-_ALTERNATIVE_SHARE = 0.06
+_STOCK_SHARE = 0.205
+# Confirmations count toward that, but they find nothing, so new models keep a share of their own.
+_NEW_STOCK_SHARE = 0.12
+_ALTERNATIVE_SHARE = 0.05
 _BACKLOG = 64
 
 
@@ -48,7 +51,7 @@ class Subject:
         others = [overlay.settings for overlay in tool.description.alternatives]
         self._slower = [(self.quick.on(o), _ALTERNATIVE_SHARE / len(others)) for o in others]
         if self.quick.overlay:
-            self._slower.append((self._stock, STOCK_SHARE))
+            self._slower.append((self._stock, _NEW_STOCK_SHARE))
         self._backlog: deque[Judge] = deque(maxlen=_BACKLOG)
         self._spent_on_new_models: Counter[int] = Counter()
 
@@ -65,7 +68,7 @@ class Subject:
 
     def ran(self, judge: Judge, is_right: bool = True) -> None:
         nodes = judge.case.graph.nodes
-        for node, traits in zip(nodes, case_traits(judge.case, judge.values), strict=True):
+        for node, traits in zip(nodes, judged_traits(judge), strict=True):
             self._refusals.passed(node.op, traits)
             if is_right:
                 self._bugs.passed(node.op, traits)
@@ -74,8 +77,8 @@ class Subject:
         """Runs models that passed the quick settings on each slower one, up to its share."""
         if judge and self._slower:
             self._backlog.append(judge)
-        for index, (backend, share) in enumerate(self._slower):
-            while self._backlog and self._spent_on_new_models[index] < share * self.nanoseconds:
+        for index, (backend, _) in enumerate(self._slower):
+            while self._backlog and self._is_owed(index):
                 if self._session.stopping.is_set():
                     return
                 judge, before = self._backlog.pop(), self.nanoseconds
@@ -86,7 +89,7 @@ class Subject:
 
     def investigate(self, incident: Incident) -> Judge:
         """Files the bug, if it is one, and steers round it. Returns the nodes that are at fault."""
-        located = incident.located(self._overdue, self.ran)
+        located = incident.located(self._overdue, self.ran, self._suspects(incident))
         # The rule is about the last node, whose traits also name the nodes that feed it.
         op, traits = _last_node(located.judge)
         is_refusal = not located.seen.verdict.accuses
@@ -120,6 +123,26 @@ class Subject:
         steering = self._refusals if notice["is_refusal"] else self._bugs
         steering.adopt(msgspec.convert(notice["rule"], Rule))
 
+    def _suspects(self, incident: Incident) -> list[str]:
+        """A node alone is a far cheaper trial than half of the model, so guesses come first."""
+        graph, seen = incident.judge.case.graph, incident.seen
+        if seen.suspect and seen.outputs is None:
+            return [seen.suspect]
+        steering = self._bugs if seen.verdict.accuses else self._refusals
+        source = producers(graph).get(seen.suspect)
+        positions = range(len(graph.nodes)) if source is None else sorted(cone(graph, [source]))
+        traits = judged_traits(incident.judge)
+        ranked = sorted(
+            positions, key=lambda i: -steering.strangeness(graph.nodes[i].op, traits[i])
+        )
+        return [next(filter(None, graph.nodes[i].outputs)) for i in ranked]
+
+    def _is_owed(self, index: int) -> bool:
+        backend, share = self._slower[index]
+        too_little_stock = self.stock_nanoseconds < _STOCK_SHARE * self.nanoseconds
+        too_few_models = self._spent_on_new_models[index] < share * self.nanoseconds
+        return too_few_models or (too_little_stock and backend is self._stock)
+
     def _share(self, rule: Rule | None, is_refusal: bool) -> bool:
         if rule:
             self._session.share(
@@ -129,8 +152,7 @@ class Subject:
 
     def _file(self, original: Incident, minimal: Incident, is_minimal: bool) -> None:
         if confirmed := minimal.confirmed():
-            shown = None if self._reduce else original.confirmed()
-            self._casebook.file(confirmed, is_minimal, shown)
+            self._casebook.file(confirmed, is_minimal)
         elif confirmed := original.confirmed():
             # The reducer followed a failure that only the quick settings have.
             part = confirmed.located(self._overdue)
@@ -141,4 +163,4 @@ class Subject:
 
 
 def _last_node(judge: Judge) -> tuple[str, Traits]:
-    return judge.case.graph.nodes[-1].op, case_traits(judge.case, judge.values)[-1]
+    return judge.case.graph.nodes[-1].op, judged_traits(judge)[-1]

@@ -11,11 +11,16 @@ from diffbench.graphs.ir import Case, Node
 from diffbench.graphs.judge.noise import Noise
 from diffbench.graphs.judge.step import estimate_leaf, evaluate_node
 
+# A generated model's results fit, and need not be computed again for `Judge.values`.
+_KEPT_ELEMENTS = 1 << 18
+
 
 @dataclass
 class Evaluation:
     # A tensor that has no estimate is wholly undecided, its shape included.
     estimates: dict[str, Estimate] = field(default_factory=dict)
+    # Every result, unless together they are large.
+    intermediates: dict[str, Estimate] | None = field(default_factory=dict)
     unknown: list[Node] = field(default_factory=list)
     invalid: str | None = None
 
@@ -31,6 +36,8 @@ def evaluate(case: Case, keep: Collection[str], noise: Noise | None) -> Evaluati
     foreign.update(port.name for port in graph.inputs if port.name not in leaves)
     last_use = {name: i for i, node in enumerate(graph.nodes) for name in node.inputs}
 
+    room = _KEPT_ELEMENTS
+
     def load(names: Collection[str]) -> None:
         for name in names:
             if name in leaves and name not in live and name not in foreign:
@@ -45,6 +52,11 @@ def evaluate(case: Case, keep: Collection[str], noise: Noise | None) -> Evaluati
                 inputs = [live[name] if name else None for name in node.inputs]
                 outputs = evaluate_node(node, graph.opset, inputs, noise)
                 live.update(zip(node.outputs, outputs, strict=True))
+                room -= sum(y.value.size for y in outputs)
+                if room < 0 or result.intermediates is None:
+                    result.intermediates = None
+                else:
+                    result.intermediates.update((name, live[name]) for name in node.outputs if name)
             else:
                 resolve(node, graph.opset)
         except Unknown:
@@ -54,6 +66,7 @@ def evaluate(case: Case, keep: Collection[str], noise: Noise | None) -> Evaluati
         except Invalid as error:
             result.invalid = f"the {node.op} that computes {', '.join(node.outputs)}: {error}"
             live.clear()
+            result.intermediates = {}
             return result
         for name in (*node.inputs, *node.outputs):
             if name not in keep and last_use.get(name, position) <= position:

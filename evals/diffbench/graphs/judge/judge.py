@@ -69,8 +69,10 @@ class Judge:
     @cached_property
     def values(self) -> dict[str, Array]:
         """Every leaf and every result that the judge can compute, in its declared dtype."""
-        computed = {name for node in self.case.graph.nodes for name in node.outputs if name}
-        estimates = evaluate(self.case, computed, None).estimates
+        estimates = self._any_evaluation().intermediates
+        if estimates is None:
+            computed = {name for node in self.case.graph.nodes for name in node.outputs if name}
+            estimates = evaluate(self.case, computed, None).estimates
         return self.case.leaves | {name: e.declared() for name, e in estimates.items()}
 
     def expectation(self, index: int) -> Expectation | None:
@@ -109,7 +111,7 @@ class Judge:
     @cached_property
     def _evaluation(self) -> Evaluation:
         result = evaluate(self.case, set(self._names), Noise())
-        for estimate in result.estimates.values():
+        for estimate in (*result.estimates.values(), *(result.intermediates or {}).values()):
             estimate.samples = None
         return result
 

@@ -6,17 +6,17 @@ from diffbench.graphs.reduction.problem import Problem
 from diffbench.graphs.reduction.specimen import Specimen
 from diffbench.graphs.surgery import Uncuttable, cone, extract, producers, reads
 
-# An error that names more tensors than this does not point anywhere.
-_MOST_SUSPECTS = 3
+# Beyond this many guesses, bisection is quicker.
+_MOST_SUSPECTS = 4
 
 
 def follow_suspects(problem: Problem, suspects: Sequence[str]) -> None:
-    """Try each suspect's node alone, then each with its ancestors."""
+    """Try each suspect's node alone, then the first with its ancestors."""
     graph = problem.best.graph
     where = producers(graph)
     named = [name for name in dict.fromkeys(suspects) if name in where][:_MOST_SUSPECTS]
     if not any(_keep(problem, [where[name]], [name]) for name in named):
-        any(_keep(problem, cone(graph, [where[name]]), [name]) for name in named)
+        any(_keep(problem, cone(graph, [where[name]]), [name]) for name in named[:1])
 
 
 def bisect(problem: Problem) -> None:

@@ -109,8 +109,10 @@ def test_findings_can_be_fetched_from_the_store(remote):
 
 def test_real_tvm_bugs_are_found(remote):
     document = remote.json("fuzz", "--focus", "MaxPool", *SMALL, "--count", 30, status=1)
-    finding = next(f for f in document["findings"] if f["tool"] == "tvm")
-    assert "MaxPool" in finding["operators"] and reproduce(remote, finding)[0] == 1
+    finding = next(
+        f for f in document["findings"] if (f["tool"], f["operators"]) == ("tvm", ["MaxPool"])
+    )
+    assert reproduce(remote, finding)[0] == 1
 
 
 def test_reduce_names_the_optimizer_pass_of_a_real_bug(remote, write_model):

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 SMALL = ["--ops", "Relu,Add,Neg,Abs", "--max-nodes", 6, "--seed", 1]
@@ -97,6 +98,36 @@ def test_known_findings_pass_ci_and_a_replay_shows_what_is_fixed(cli, remote):
 
     replayed = cli.json("recheck", status=0, PLANTED_FIXED="1")["findings"]
     assert [finding["status"] for finding in replayed] == ["fixed", "fixed"]
+
+
+def test_a_marked_bug_stays_known_without_reduction_and_can_be_reduced_later(cli, remote):
+    (rough,) = fuzz(remote, "wrong-value", "--no-reduce")["findings"]
+    arguments = ["reduce", rough["path"], "--tool", rough["tool"]]
+    (minimal,) = remote.json(*arguments, status=1)["findings"]
+    assert minimal["minimal"] and minimal["path"] != rough["path"]
+    assert cli("mark", minimal["path"]).returncode == 0
+    assert fuzz(remote, "wrong-value", "--no-reduce", status=0)["findings"]
+
+
+def test_two_tools_that_share_a_bug_are_both_named(remote):
+    document = fuzz(remote, "wrong-value", "--tool", "planted:fault=wrong-value,opt=off")
+    assert len({finding["tool"] for finding in document["findings"]}) == 2
+
+
+def test_a_campaign_that_never_compares_its_focus_does_not_pass(remote):
+    done = remote("fuzz", "--tool", "tvm", "--focus", "Det", "--ops", "Det", "--count", 2)
+    assert done.returncode == 2 and "no operator was compared" in done.stderr
+
+
+def test_a_pass_that_only_exposes_a_pattern_is_not_blamed(remote, write_model):
+    model = write_model("""g (int64[1] x, int64[1] z) => (int64[1] y) <int64[1] one = {1}> {
+        a = Div(one, x)
+        b = Identity(a)
+        y = Mul(b, z)
+    }""")
+    np.savez(remote.folder / "inputs.npz", x=[3], z=[4])
+    arguments = ["reduce", model, "--input", "inputs.npz", "--tool", "onnxruntime"]
+    assert remote.json(*arguments, status=1)["findings"][0]["curing_passes"] == ["DivMulFusion"]
 
 
 def test_findings_can_be_fetched_from_the_store(remote):

@@ -1,6 +1,5 @@
 """ONNX's own node cases on each tool."""
 
-import os
 import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +19,7 @@ from diffbench.graphs.serde import from_model
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.eval import Eval, Options
 from diffbench.sdk.identity import benchmark_case
+from diffbench.sdk.machine import cores
 from diffbench.sdk.session import Session
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import eval_pb2, tool_pb2
@@ -50,7 +50,7 @@ class Conformance(Eval[ConformanceOptions]):
         for backend in map(Backend, session.tools):
             counts: Counter[str] = Counter()
             faults = {}
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
+            with ThreadPoolExecutor(cores()) as pool:
                 jobs = [pool.submit(_try, backend, case) for case in cases]
                 for case, job in zip(cases, jobs, strict=True):
                     if session.stopping.is_set():

@@ -20,20 +20,19 @@ class Reduce(Eval[UploadOptions]):
     options_type = UploadOptions
 
     def run(self, session: Session) -> None:
-        casebook = Casebook(session)
         for upload in self.options.models:
             try:
                 for example in examples(session, upload, self.options):
                     if reason := example.objection or example.judge.invalid:
                         raise BadInput(f"not valid ONNX with these inputs: {reason}")
                     for tool in session.tools:
-                        note = _reduce(session, casebook, Backend(tool, isolated=True), example)
+                        note = _reduce(session, Backend(tool, isolated=True), example)
                         session.report({"path": upload.name, "tool": tool.label, "note": note})
             except BadInput as error:
                 raise BadInput(f"{upload.name}: {error}") from None
 
 
-def _reduce(session: Session, casebook: Casebook, backend: Backend, example: Example) -> str:
+def _reduce(session: Session, backend: Backend, example: Example) -> str:
     judge = example.judge
     seen = backend.run(example.model, judge.case.feeds).judged(judge)
     if not seen.verdict.accuses:
@@ -44,6 +43,6 @@ def _reduce(session: Session, casebook: Casebook, backend: Backend, example: Exa
         return f"{seen.verdict}, but not once the graph is rebuilt without its annotations"
     stop = session.stopping.is_set
     confirmed = rebuilt.located(stop).minimal(stop).confirmed() or rebuilt
-    casebook.file(confirmed, is_minimal=not stop())
+    Casebook(session, backend.tool.label).file(confirmed, is_minimal=not stop())
     before, after = (len(case.graph.nodes) for case in (judge.case, confirmed.judge.case))
-    return f"{seen.verdict}, reduced from {before} to {after} nodes"
+    return f"{seen.verdict}, reduced to {after} of {before} node{'s' * (before > 1)}"

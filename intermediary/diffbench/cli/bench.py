@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import threading
 from argparse import Namespace
@@ -20,16 +19,6 @@ if TYPE_CHECKING:
     from diffbench.v1.intermediary_pb2 import Event, RunFinished
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-
-
-def cores() -> int:
-    """Those that this process may use, which in a container can be far fewer than it sees."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):
-        quota, period = map(int, _CGROUP_QUOTA.read_text().split())
-        return max(min(count or 1, quota // period), 1)
-    return count or 1
 
 
 def connect(

@@ -22,6 +22,7 @@ class Record(msgspec.Struct, kw_only=True):
     format: int = 1
     id: str
     aliases: list[str]
+    unreduced_id: str
     title: str
     # The label that it was found under, and the name that the tool gave itself.
     tool: str
@@ -34,6 +35,7 @@ class Record(msgspec.Struct, kw_only=True):
     curing_passes: list[str]
     operators: list[str]
     nodes: int
+    minimal: bool
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -45,8 +47,10 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         path.write_bytes(content)
 
 
-def save_finding(out: Path, finding: Finding, tool: Participant) -> tuple[Path, Record]:
-    """Never overwrites. An earlier copy of the finding stands in for it, unless that is larger."""
+def save_finding(
+    out: Path, finding: Finding, tool: Participant, *, any_copy: bool
+) -> tuple[Path, Record]:
+    """Never overwrites. With `any_copy`, an earlier model of the bug that is as good will do."""
     record = Record(
         id=finding.id,
         aliases=list(finding.aliases),
@@ -61,6 +65,8 @@ def save_finding(out: Path, finding: Finding, tool: Participant) -> tuple[Path, 
         curing_passes=list(finding.curing_passes),
         operators=list(finding.operators),
         nodes=finding.nodes,
+        minimal=finding.minimal,
+        unreduced_id=finding.unreduced_id,
     )
     name = _UNSAFE.sub("_", f"{record.tool_name}-{record.id}")
     files = {**finding.artifacts, RECORD_FILE: msgspec.json.format(msgspec.json.encode(record))}
@@ -74,14 +80,20 @@ def save_finding(out: Path, finding: Finding, tool: Participant) -> tuple[Path, 
                 Path(draft, name).rename(folder)
             break
         earlier = read_record(folder) if (folder / RECORD_FILE).exists() else None
-        if earlier and _stands_in(earlier, record):
+        if earlier and _stands_in(earlier, record) and (any_copy or _holds(folder, finding)):
             return folder, earlier
     return folder, record
 
 
 def _stands_in(earlier: Record, new: Record) -> bool:
     same = ("tool", "tool_version", "verdict")
-    return earlier.nodes <= new.nodes and all(getattr(earlier, f) == getattr(new, f) for f in same)
+    as_good = earlier.nodes <= new.nodes and earlier.minimal >= new.minimal
+    return as_good and all(getattr(earlier, f) == getattr(new, f) for f in same)
+
+
+def _holds(folder: Path, finding: Finding) -> bool:
+    files = {folder / name: content for name, content in finding.artifacts.items()}
+    return all(path.is_file() and path.read_bytes() == content for path, content in files.items())
 
 
 def read_record(folder: Path) -> Record:

@@ -8,17 +8,19 @@ import msgspec
 
 from diffbench.cli import exits
 from diffbench.cli.folders import save_finding
+from diffbench.cli.known import is_known
 from diffbench.cli.output import note, say, say_table
 from diffbench.v1.intermediary_pb2 import Event
 from diffbench.v1.result_pb2 import Finding, Participant
 
 
 class Harvest:
-    def __init__(self, out: Path, known: Collection[str]) -> None:
+    def __init__(self, out: Path, known: Collection[str], *, any_copy: bool = False) -> None:
+        self._any_copy = any_copy
         self._out = out
-        self._known = set(known)
+        self._known = known
         self._tools: dict[str, Participant] = {}
-        self._entries: dict[str, dict[str, Any]] = {}
+        self._entries: dict[tuple[str, str], dict[str, Any]] = {}
 
     @property
     def findings(self) -> list[dict[str, Any]]:
@@ -37,13 +39,17 @@ class Harvest:
                 self.save(event.finding)
             case "finished":
                 for finding in event.finished.findings:
-                    self._entries.get(finding.id, {}).update(self._standing(finding))
+                    self._entries.get((finding.tool, finding.id), {}).update(
+                        self._standing(finding)
+                    )
 
     def save(self, finding: Finding) -> None:
-        path, record = save_finding(self._out, finding, self._tools[finding.tool])
+        path, record = save_finding(
+            self._out, finding, self._tools[finding.tool], any_copy=self._any_copy
+        )
         entry = msgspec.structs.asdict(record) | {"path": str(path)} | self._standing(finding)
         del entry["format"]
-        self._entries[finding.id] = entry
+        self._entries[finding.tool, finding.id] = entry
         note(f"{entry['status']:5} {record.id}  {record.tool}: {record.title}")
 
     def say_table(self) -> None:
@@ -54,5 +60,7 @@ class Harvest:
             say(f"Each has a model, repro.py and report.md in {self._out}/TOOL-ID/.")
 
     def _standing(self, finding: Finding) -> dict[str, object]:
-        is_known = not self._known.isdisjoint([finding.id, *finding.aliases])
-        return {"status": "known" if is_known else "new", "count": finding.count}
+        return {
+            "status": "known" if is_known(finding, self._known) else "new",
+            "count": finding.count,
+        }

@@ -1,12 +1,14 @@
 """The file of faults that a project knows about: an ID at the start of each line."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from diffbench.cli.folders import Record
 from diffbench.cli.output import plain
 from diffbench.cli.parser import KNOWN_FILE
 from diffbench.sdk.errors import BadInput
+from diffbench.v1.result_pb2 import Finding
 
 ID = re.compile(r"[0-9a-f]{12}")
 _HEADER = "# Faults that do not fail diffbench. Each line is an ID, then any remark.\n"
@@ -24,6 +26,10 @@ def read_known(path: Path | None) -> set[str]:
                 raise BadInput(f"{path}, line {number}: {words[0]!r} is not an ID of 12 hex digits")
             known.add(words[0].lower())
     return known
+
+
+def is_known(finding: Finding | Record, known: Collection[str]) -> bool:
+    return any(key in known for key in (finding.id, *finding.aliases))
 
 
 def add_known(path: Path, remarks: Mapping[str, str]) -> int:

@@ -166,6 +166,7 @@ def _add_finding(connection: Connection, run_id: str, finding: Finding) -> None:
     row = {
         "run_id": run_id,
         "finding_id": finding.id,
+        "tool": finding.tool,
         "finding": bare(finding).SerializeToString(),
         "artifacts": {
             path: _add_once(connection, tables.artifacts, digest_of(content), {"content": content})
@@ -179,5 +180,7 @@ def _finish(connection: Connection, run_id: str, event: Event) -> None:
     outcome = outcome_name(event.finished.outcome)
     connection.execute(update(tables.runs).filter_by(id=run_id).values(outcome=outcome))
     for finding in event.finished.findings:
-        row = update(tables.findings).filter_by(run_id=run_id, finding_id=finding.id)
+        row = update(tables.findings).filter_by(
+            run_id=run_id, finding_id=finding.id, tool=finding.tool
+        )
         connection.execute(row.values(finding=finding.SerializeToString()))

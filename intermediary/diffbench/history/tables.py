@@ -72,6 +72,7 @@ findings = Table(
     Column("id", Integer, primary_key=True),
     Column("run_id", ForeignKey("runs.id"), nullable=False, index=True),
     Column("finding_id", Text, nullable=False, index=True),
+    Column("tool", Text, nullable=False),
     # A serialized Finding, without its artifacts.
     Column("finding", LargeBinary, nullable=False),
     # The digest of each, by path.

@@ -261,7 +261,7 @@ class EvalServiceEvaluateResponse(_message.Message):
     def analysis(self) -> _result_pb2.Analysis: ...
     @_builtins.property
     def finding(self) -> _result_pb2.Finding:
-        """Sent again with the same ID and no artifacts, it adds to the count."""
+        """Sent again with the same ID and tool, it adds to the count."""
 
     @_builtins.property
     def progress(self) -> Global___Progress: ...

@@ -227,6 +227,8 @@ class Finding(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     ARTIFACTS_FIELD_NUMBER: _builtins.int
+    MINIMAL_FIELD_NUMBER: _builtins.int
+    UNREDUCED_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A digest of the signature."""
     title: _builtins.str
@@ -239,13 +241,19 @@ class Finding(_message.Message):
     nodes: _builtins.int
     count: _builtins.int
     """Models that showed it."""
+    minimal: _builtins.bool
+    """Whether its model is fully reduced."""
+    unreduced_id: _builtins.str
+    """The ID that it has when it is not. Several bugs may share one, so it merges nothing."""
     @_builtins.property
     def signature(self) -> _value_pb2.Struct:
         """What makes this bug the same bug across versions, shapes and seeds."""
 
     @_builtins.property
     def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """IDs of other signatures of the same bug. Findings that share an ID or an alias are merged."""
+        """IDs of other signatures of the same bug. One participant's findings are merged if they share
+        an ID or an alias.
+        """
 
     @_builtins.property
     def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -281,10 +289,12 @@ class Finding(_message.Message):
         nodes: _builtins.int = ...,
         count: _builtins.int = ...,
         artifacts: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
+        minimal: _builtins.bool = ...,
+        unreduced_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["signature", b"signature"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "artifacts", b"artifacts", "count", b"count", "curing_passes", b"curing_passes", "id", b"id", "nodes", b"nodes", "operators", b"operators", "settings", b"settings", "signature", b"signature", "stage", b"stage", "title", b"title", "tool", b"tool", "tool_id", b"tool_id", "tool_version", b"tool_version", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "artifacts", b"artifacts", "count", b"count", "curing_passes", b"curing_passes", "id", b"id", "minimal", b"minimal", "nodes", b"nodes", "operators", b"operators", "settings", b"settings", "signature", b"signature", "stage", b"stage", "title", b"title", "tool", b"tool", "tool_id", b"tool_id", "tool_version", b"tool_version", "unreduced_id", b"unreduced_id", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

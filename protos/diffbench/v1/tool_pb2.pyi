@@ -200,7 +200,9 @@ class DescribeResponse(_message.Message):
 
     @_builtins.property
     def passes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Optimizer passes that the `disable` setting takes, joined by "+"."""
+        """Optimizer passes that the `disable` setting takes, joined by "+". Where several cure a bug,
+        the earliest is blamed, so those that only tidy up for others come last.
+        """
 
     @_builtins.property
     def screening(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:

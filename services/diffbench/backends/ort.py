@@ -27,27 +27,28 @@ _LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 
-# Rewrite rules, then transformers in the order in which they run. The two transformers that only
-# apply the rules are left out, so that a cure is always credited to a rule.
+# Rewrite rules, transformers, and last the passes that mostly just expose a pattern to another.
+# The two transformers that only apply the rules are left out, so that a rule gets the blame.
 _PASSES = """
-    EliminateIdentity EliminateSlice EliminateDropout UnsqueezeElimination ExpandElimination
-    CastElimination CastChainElimination PreShapeNodeElimination NoopElimination DivMulFusion
+    UnsqueezeElimination ExpandElimination CastChainElimination PreShapeNodeElimination DivMulFusion
     FuseReluClip GemmSumFusion GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion
     ConvBNFusion Pad_Fusion MatMul_BatchNormalization_Fusion LabelEncoderFusion ClipQuantRewrite
     ReluQuantRewrite
 
-    EnsureUniqueDQForNodeUnit DoubleQDQPairsRemover ConstantSharing CommonSubexpressionElimination
-    ConstantFolding MatMulAddFusion ReshapeFusion SliceConcatToSpaceToDepthFusion GeluFusionL1
-    LayerNormFusionL1 QDQPropagationTransformer WeightBiasQuantization WhereDummyDq
-    TransposeOptimizer TransposeOptimizer_CPUExecutionProvider QDQS8ToU8Transformer
-    QDQSelectorActionTransformer GemmActivationFusion MatMulIntegerToFloatFusion
-    DynamicQuantizeMatMulFusion ConvActivationFusion GeluFusionL2 LayerNormFusionL2
-    SimplifiedLayerNormFusion AttentionFusion EmbedLayerNormFusion GatherSliceToSplitFusion
-    GatherToSliceFusion MatmulTransposeFusion BiasGeluFusion GroupQueryAttentionFusion
-    SkipLayerNormFusion BiasSkipLayerNormFusion FastGeluFusion QuickGeluFusion SwiGluFusion
-    BiasSoftmaxFusion BiasDropoutFusion MatMulScaleFusion MatMulActivationFusion MatMulNBitsFusion
-    GroupQueryAttentionPreNormFusion QDQFinalCleanupTransformer NchwcTransformer NhwcTransformer
-    ConvAddActivationFusion
+    EnsureUniqueDQForNodeUnit DoubleQDQPairsRemover MatMulAddFusion ReshapeFusion
+    SliceConcatToSpaceToDepthFusion GeluFusionL1 LayerNormFusionL1 QDQPropagationTransformer
+    WeightBiasQuantization WhereDummyDq TransposeOptimizer TransposeOptimizer_CPUExecutionProvider
+    QDQS8ToU8Transformer QDQSelectorActionTransformer GemmActivationFusion
+    MatMulIntegerToFloatFusion DynamicQuantizeMatMulFusion ConvActivationFusion GeluFusionL2
+    LayerNormFusionL2 SimplifiedLayerNormFusion AttentionFusion EmbedLayerNormFusion
+    GatherSliceToSplitFusion GatherToSliceFusion MatmulTransposeFusion BiasGeluFusion
+    GroupQueryAttentionFusion SkipLayerNormFusion BiasSkipLayerNormFusion FastGeluFusion
+    QuickGeluFusion SwiGluFusion BiasSoftmaxFusion BiasDropoutFusion MatMulScaleFusion
+    MatMulActivationFusion MatMulNBitsFusion GroupQueryAttentionPreNormFusion
+    QDQFinalCleanupTransformer NchwcTransformer NhwcTransformer ConvAddActivationFusion
+
+    EliminateIdentity EliminateSlice EliminateDropout CastElimination NoopElimination
+    CommonSubexpressionElimination ConstantSharing ConstantFolding
 """
 
 _REFUSALS = (

@@ -1,11 +1,11 @@
-"""The findings of one job. Each is written up once, and counted after that."""
+"""One tool's findings in one job. Each is written up once, and counted after that."""
 
 from collections.abc import Sequence
 
 from diffbench.evals.findings.incident import Incident
 from diffbench.evals.findings.report import report, title
 from diffbench.evals.findings.reproducer import reproducer
-from diffbench.evals.findings.signature import short_id, signatures
+from diffbench.evals.findings.signature import identity_of, short_id, signatures
 from diffbench.graphs.files import case_files
 from diffbench.sdk.session import Session
 from diffbench.sdk.values import encode_struct
@@ -13,41 +13,44 @@ from diffbench.v1.result_pb2 import Finding
 
 
 class Casebook:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, label: str) -> None:
         self._session = session
-        self._written: set[str] = set()
+        self._label = label
+        # The ID of the finding that each ID, alias or unreduced ID stands for.
+        self._written: dict[str, str] = {}
 
     def file(self, confirmed: Incident, is_minimal: bool) -> None:
         passes = confirmed.curing_passes()
         identities = signatures(confirmed, passes, is_minimal)
-        finding_id, *aliases = keys = list(map(short_id, identities))
-        if self._written.isdisjoint(keys):
-            heading = title(confirmed, passes, is_minimal)
-            finding = _write_up(confirmed, passes, heading, finding_id)
+        keys = list(map(short_id, identities))
+        finding_id = next((self._written[key] for key in keys if key in self._written), keys[0])
+        finding = Finding(id=finding_id, tool=self._label, count=1)
+        finding.aliases.extend(key for key in keys if key != finding_id)
+        if finding_id not in self._written:
             finding.signature.CopyFrom(encode_struct(identities[0]))
-        else:
-            finding = Finding(id=finding_id, count=1)
-        finding.aliases.extend(aliases)
-        self._written.update(keys)
+            finding.minimal = is_minimal
+            finding.unreduced_id = identity_of(confirmed, is_minimal=False)
+            _write_up(finding, confirmed, passes)
+            keys.append(finding.unreduced_id)
+        self._written = dict.fromkeys(keys, finding_id) | self._written
         self._session.add_finding(finding)
 
-    def count_if_known(self, finding_id: str) -> bool:
-        if finding_id in self._written:
-            self._session.add_finding(Finding(id=finding_id, count=1))
-        return finding_id in self._written
+    def count_if_known(self, key: str) -> bool:
+        if key in self._written:
+            self._session.add_finding(Finding(id=self._written[key], tool=self._label, count=1))
+        return key in self._written
 
 
-def _write_up(incident: Incident, passes: Sequence[str], heading: str, finding_id: str) -> Finding:
+def _write_up(finding: Finding, incident: Incident, passes: Sequence[str]) -> None:
     backend, judge, seen = incident.backend, incident.judge, incident.seen
     graph = judge.case.graph
+    heading = title(incident, passes, finding.minimal)
     expectations = map(judge.expectation, range(len(graph.outputs)))
     artifacts = case_files(judge.case, [expected and expected.value for expected in expectations])
     artifacts["repro.py"] = reproducer(incident).encode()
-    artifacts["report.md"] = report(incident, passes, heading, finding_id).encode()
-    return Finding(
-        id=finding_id,
+    artifacts["report.md"] = report(incident, passes, heading, finding.id).encode()
+    details = Finding(
         title=heading,
-        tool=backend.tool.label,
         tool_id=backend.tool.description.id,
         tool_version=backend.tool.description.version,
         settings=backend.settings,
@@ -56,6 +59,6 @@ def _write_up(incident: Incident, passes: Sequence[str], heading: str, finding_i
         curing_passes=passes,
         operators=list(dict.fromkeys(node.op for node in graph.nodes)),
         nodes=len(graph.nodes),
-        count=1,
         artifacts=artifacts,
     )
+    finding.MergeFrom(details)

@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 
 from diffbench.evals.findings.incident import Incident
-from diffbench.graphs.ir import Array
 from diffbench.graphs.serde import to_model
 from diffbench.graphs.traits import judged_traits, notable
 from diffbench.sdk.verdicts import Verdict
@@ -82,7 +81,7 @@ def _outcome(incident: Incident) -> list[str]:
             actual.insert(1, "The model runs when optimizations are off.")
     else:
         outputs = seen.outputs
-        actual = [_shown(names[i], np.asarray(outputs[i])) for i in shown if i < len(outputs)]
+        actual = [_shown(names[i], outputs[i]) for i in shown if i < len(outputs)]
         actual += ["", seen.message]
     return [
         "## Expected",
@@ -92,8 +91,12 @@ def _outcome(incident: Incident) -> list[str]:
     ]
 
 
-def _shown(name: str, array: Array) -> str:
-    text = np.array2string(array, threshold=_SHOWN_ELEMENTS, separator=", ")
+def _shown(name: str, array: object) -> str:
+    if not isinstance(array, np.ndarray):
+        return f"{name} = {array!r}"
+    text = np.array2string(
+        array, threshold=_SHOWN_ELEMENTS, separator=", ", floatmode="unique", precision=None
+    )
     return f"{name}: {array.dtype}{list(array.shape)} =\n{text}"
 
 

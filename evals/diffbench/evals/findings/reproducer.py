@@ -22,19 +22,18 @@ def reproducer(incident: Incident) -> str:
     graph, feeds = judge.case
     tool = backend.tool.describe(backend.overlay)
     expectations = map(judge.expectation, range(len(graph.outputs)))
-    parts = {
-        "model": model_source(graph),
-        "feeds": _lines([f"{name!r}: {array_source(array)}" for name, array in feeds.items()]),
-        "expected": _lines([_expectation(expected) for expected in expectations]),
-    }
+    inputs = _lines([f"{name!r}: {array_source(array)}" for name, array in feeds.items()])
+    case = (
+        f"{model_source(graph)}\nfeeds = {{{inputs}}}\n"
+        "# For each output: the right value, the allowed error, and which elements are fixed.\n"
+        f"expected = [{_lines(list(map(_expectation, expectations)))}]"
+    )
     source = tool.reproducer.source or "raise RuntimeError('this tool supplies no reproducer')"
     return _TEMPLATE.substitute(
-        parts,
         tool=repr(tool.name).replace('"', ""),
         timeout=_HANG_SECONDS if seen.verdict == Verdict.TIMEOUT else _PATIENT_SECONDS,
         refusal=repr(None if seen.false_refusal else tool.reproducer.refusal_pattern),
-        imports=indent(f"{PREAMBLE}\n{source}", "    "),
-        helpers=f"{UNPACK}\n\n" if any("unpack(" in part for part in parts.values()) else "",
+        setup=indent("\n".join([PREAMBLE, source, UNPACK * ("unpack(" in case), case]), "    "),
     )
 
 

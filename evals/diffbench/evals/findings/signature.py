@@ -6,6 +6,8 @@ Any change to what a signature holds changes the IDs that users have marked as k
 import re
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from diffbench.evals.findings.incident import Incident
 from diffbench.graphs.traits import judged_traits, notable
 from diffbench.sdk.identity import digest
@@ -15,6 +17,7 @@ Signature = dict[str, object]
 
 VERSION = 1
 _ID_DIGITS = 12
+_FLOAT32_SLACK = 1e-5
 
 # A minimal model's traits, from the most telling. Only the first kind that it has is used, since
 # the others often just give the bug room to show. Each pattern's group is what is kept.
@@ -51,12 +54,20 @@ def identity_of(incident: Incident, is_minimal: bool) -> str:
 def signatures(incident: Incident, passes: Sequence[str], is_minimal: bool) -> list[Signature]:
     """The first gives the finding its ID, and the others its aliases."""
     verdict, stage, error, origin = incident.symptom
-    found: list[Signature] = [{"stage": "compile", "pass": name} for name in sorted(passes)]
+    nodes = incident.judge.case.graph.nodes
+    # A pass that cures one node alone has only fed it, by folding or sharing its constants.
+    blamed = sorted(passes) if len(nodes) > 1 else []
+    found: list[Signature] = [{"stage": "compile", "pass": name} for name in blamed]
     has_message = verdict in (Verdict.ERROR, Verdict.UNSUPPORTED)
     if has_message:
         found.append({"stage": stage, "error": error, "origin": origin})
-    operators = {node.op for node in incident.judge.case.graph.nodes}
-    if traits := _telling_traits(incident, operators) if is_minimal else []:
+    operators = {node.op for node in nodes}
+    if not is_minimal:
+        if not has_message:
+            found.append({"unreduced": sorted(operators), "dtype": verdict == Verdict.WRONG_DTYPE})
+    elif _computes_in_float32(incident):
+        found.append({"traits": ["float64 in float32"]})
+    elif traits := _telling_traits(incident, operators):
         # One mistake gives wrong values, a wrong shape, an error or a crash, as the lengths fall.
         families = sorted(set(map(_family, operators)))
         is_dtype = verdict == Verdict.WRONG_DTYPE
@@ -74,6 +85,17 @@ def _telling_traits(incident: Incident, operators: set[str]) -> list[str]:
         if matches := [match for trait in traits if (match := kind.fullmatch(trait))]:
             return sorted({match[match.lastindex or 0] for match in matches})
     return []
+
+
+def _computes_in_float32(incident: Incident) -> bool:
+    """A tool that does so for one operator tends to for all of them."""
+    judge, seen = incident.judge, incident.seen
+    if seen.verdict != Verdict.WRONG_RESULT or seen.outputs is None:
+        return False
+    index = [port.name for port in judge.case.graph.outputs].index(seen.suspect)
+    expected, actual = judge.values[seen.suspect], seen.outputs[index]
+    close = np.allclose(actual, expected, _FLOAT32_SLACK, _FLOAT32_SLACK, equal_nan=True)
+    return expected.dtype == np.float64 and bool(close)
 
 
 def _family(op: str) -> str:

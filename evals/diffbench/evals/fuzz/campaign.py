@@ -9,9 +9,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from diffbench.evals.findings.casebook import Casebook
 from diffbench.evals.findings.incident import Incident
-from diffbench.evals.fuzz.subject import Subject
+from diffbench.evals.fuzz.subject import GRACE_SECONDS, Subject
 from diffbench.graphs.ir import Case
 from diffbench.graphs.judge import Judge
 from diffbench.graphs.recipe import DEFAULT_SECONDS, Recipe
@@ -24,8 +23,6 @@ from diffbench.sdk.session import Session
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import eval_pb2, tool_pb2
 
-# How long past its end a campaign may go on reducing the failure in hand.
-_GRACE_SECONDS = 10.0
 # A model that one tool cannot run is tried again without the nodes at fault, this many times.
 _CUTS = 6
 _PROGRESS_SECONDS = 0.25
@@ -65,13 +62,10 @@ class _Job:
         self._session = session
         seconds = options.seconds or (math.inf if options.count else DEFAULT_SECONDS)
         self._deadline = time.monotonic() + seconds
-        casebook = Casebook(session)
         # A tool that needs screening is slow, and is not asked until the others have run a model.
         tools = sorted(session.tools, key=lambda tool: bool(tool.description.screening))
         self._subjects = {
-            tool.label: Subject(
-                tool, session, casebook, options.reduce, options.recipe.focus, self._overdue
-            )
+            tool.label: Subject(tool, session, options.reduce, options.recipe.focus, self._deadline)
             for tool in tools
         }
         self._strategy = options.recipe.start(self._avoided)
@@ -98,7 +92,7 @@ class _Job:
         return time.monotonic() > self._deadline or self._session.stopping.is_set()
 
     def _overdue(self) -> bool:
-        return time.monotonic() > self._deadline + _GRACE_SECONDS or self._session.stopping.is_set()
+        return time.monotonic() > self._deadline + GRACE_SECONDS or self._session.stopping.is_set()
 
     def _avoided(self, traits: Traits) -> bool:
         rules = [rule for s in self._subjects.values() for rule in s.rules_against(traits)]
@@ -131,6 +125,7 @@ class _Job:
             return
         if judge.decided:
             self._counters["operators_compared"] += len(judge.case.graph.nodes)
+            self._counters.update(f"compared {node.op}" for node in judge.case.graph.nodes)
             self._counters["models_compared" if judge.case is case else "models_cut"] += 1
         for label, subject in self._subjects.items():
             for incident in subject.second_opinions(None if label in wrong else judge):

@@ -1,7 +1,8 @@
 """One tool in a campaign: how its time is shared, and what is done about its failures."""
 
+import time
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -24,6 +25,10 @@ _STOCK_SHARE = 0.205
 _NEW_STOCK_SHARE = 0.12
 _ALTERNATIVE_SHARE = 0.05
 _BACKLOG = 64
+# How long past its end a campaign may go on reducing the failure in hand.
+GRACE_SECONDS = 10.0
+# Each trial that hangs takes seconds.
+_HANG_GRACE_SECONDS = 60.0
 
 
 class Subject:
@@ -31,10 +36,9 @@ class Subject:
         self,
         tool: RemoteTool,
         session: Session,
-        casebook: Casebook,
         reduce: bool,
         focus: Collection[str],
-        overdue: Callable[[], bool],
+        deadline: float,
     ) -> None:
         self.label = tool.label
         self._bugs, self._refusals = Steering(), Steering()
@@ -45,9 +49,9 @@ class Subject:
         # Every model goes here first.
         self.quick = self._stock.on(tool.description.screening)
         self._session = session
-        self._casebook = casebook
+        self._casebook = Casebook(session, tool.label)
         self._reduce = reduce
-        self._overdue = overdue
+        self._deadline = self._reduce_until = deadline
         others = [overlay.settings for overlay in tool.description.alternatives]
         self._slower = [(self.quick.on(o), _ALTERNATIVE_SHARE / len(others)) for o in others]
         if self.quick.overlay:
@@ -89,6 +93,8 @@ class Subject:
 
     def investigate(self, incident: Incident) -> Judge:
         """Files the bug, if it is one, and steers round it. Returns the nodes that are at fault."""
+        grace = _HANG_GRACE_SECONDS if incident.seen.verdict == Verdict.TIMEOUT else GRACE_SECONDS
+        self._reduce_until = max(self._deadline, time.monotonic()) + grace
         located = incident.located(self._overdue, self.ran, self._suspects(incident))
         # The rule is about the last node, whose traits also name the nodes that feed it.
         op, traits = _last_node(located.judge)
@@ -115,13 +121,16 @@ class Subject:
         reduced = _last_node(minimal.judge)[1] if is_minimal else frozenset()
         rule = steering.widen(op, traits, cause) or steering.learn(op, traits, reduced, cause)
         self._share(rule, is_refusal)
-        if not is_old and not self._casebook.count_if_known(cause):
+        if not (is_old or is_refusal) and not self._casebook.count_if_known(cause):
             self._file(incident, minimal, is_minimal)
         return located.judge
 
     def hear(self, notice: Mapping[str, Any]) -> None:
         steering = self._refusals if notice["is_refusal"] else self._bugs
         steering.adopt(msgspec.convert(notice["rule"], Rule))
+
+    def _overdue(self) -> bool:
+        return time.monotonic() > self._reduce_until or self._session.stopping.is_set()
 
     def _suspects(self, incident: Incident) -> list[str]:
         """A node alone is a far cheaper trial than half of the model, so guesses come first."""

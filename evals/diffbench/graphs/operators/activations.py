@@ -106,8 +106,9 @@ pointwise(
     "Softplus",
     meaning=lambda call, x: np.logaddexp(x, 0),
     # The specification writes log(exp(x) + 1), which overflows long before the result does.
+    # The error of an exponential and a logarithm in a row is twice a Sigmoid's.
     error=lambda call, y, x: rounding.unless_overflowing(
-        call, rounding.saturating(call, y), np.exp(x.value)
+        call, 2 * rounding.saturating(call, y), np.exp(x.value)
     ),
 )
 

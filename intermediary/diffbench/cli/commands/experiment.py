@@ -12,7 +12,6 @@ import msgspec
 from msgspec.structs import replace
 
 from diffbench.cli import exits
-from diffbench.cli.bench import cores
 from diffbench.cli.folders import write_files
 from diffbench.cli.output import counted, note, say, say_json
 from diffbench.cli.recipe import recipe_fields
@@ -25,6 +24,7 @@ from diffbench.graphs.experiments.results import comparison_table, results_of
 from diffbench.graphs.experiments.trial import Outcome, run_trial, sampling_times
 from diffbench.graphs.recipe import Recipe
 from diffbench.sdk.errors import BadInput
+from diffbench.sdk.machine import cores
 
 # As in the paper.
 _SAMPLES = 30

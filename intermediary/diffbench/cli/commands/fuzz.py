@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from diffbench.cli.bench import cores, following
+from diffbench.cli import exits
+from diffbench.cli.bench import following
 from diffbench.cli.harvest import Harvest
 from diffbench.cli.known import read_known
-from diffbench.cli.output import counted, note, say, say_json
+from diffbench.cli.output import complain, counted, note, say, say_json
 from diffbench.cli.parser import DEFAULT_TOOLS
 from diffbench.cli.recipe import recipe_fields
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.errors import BadInput
+from diffbench.sdk.machine import cores
 
 _COUNTS = (
     *("models", "models_compared", "models_cut", "operators", "operators_compared"),
@@ -23,7 +25,7 @@ _COUNTS = (
 
 def main(arguments: Namespace) -> int:
     tools = arguments.tool or DEFAULT_TOOLS
-    harvest = Harvest(arguments.out, read_known(arguments.known))
+    harvest = Harvest(arguments.out, read_known(arguments.known), any_copy=True)
     _require_writable(arguments.out)
     recipe = recipe_fields(arguments)
     options = {
@@ -32,7 +34,7 @@ def main(arguments: Namespace) -> int:
         "reduce": not arguments.no_reduce,
         "recipe": recipe,
     }
-    seconds = 0.0
+    seconds, jobs = 0.0, 0
     with (
         following(arguments, ["fuzz"] * (arguments.jobs or cores()), tools) as bench,
         status_line() as show,
@@ -42,8 +44,8 @@ def main(arguments: Namespace) -> int:
             seconds = event.elapsed_nanoseconds / 1e9
             if event.HasField("started"):
                 names = (f"{t.label} {t.description.version}" for t in event.started.tools)
-                jobs = counted(event.started.jobs, "job")
-                note(f"Fuzzing {' and '.join(names)} with {jobs}, --seed {recipe['seed']}")
+                jobs = event.started.jobs
+                note(f"Fuzzing {' and '.join(names)} with --seed {recipe['seed']} --jobs {jobs}")
             elif event.HasField("progress"):
                 show(_summary(event.progress.counters, len(harvest.findings), seconds))
         counters: Counter[str] = Counter(dict(bench.finished.counters))
@@ -53,6 +55,7 @@ def main(arguments: Namespace) -> int:
             {
                 "run": bench.run_id,
                 "seed": recipe["seed"],
+                "jobs": jobs,
                 "seconds": seconds,
                 **{name: int(counters[name]) for name in _COUNTS},
                 "decided": counters["elements_decided"] / (counters["elements"] or 1),
@@ -64,7 +67,31 @@ def main(arguments: Namespace) -> int:
         harvest.say_table()
         say(_summary(counters, len(harvest.findings), seconds))
     bench.raise_if_failed()
+    if bench.interrupted:
+        return harvest.exit_status or exits.INTERRUPTED
+    _require_coverage(arguments, counters, bool(harvest.findings))
     return harvest.exit_status
+
+
+def _require_coverage(arguments: Namespace, counters: Counter[str], found_any: bool) -> None:
+    """A campaign that never reached what it was asked about must not pass for a clean one."""
+    listed = arguments.ops if arguments.ops not in (None, "all", "gendice") else ""
+    focus = _names(",".join(arguments.focus or ()))
+    missed = [op for op in dict.fromkeys(focus + _names(listed)) if not counters[f"compared {op}"]]
+    if not counters["operators_compared"]:
+        problem = "no operator was compared on every tool"
+    elif missed:
+        problem = f"never compared on every tool: {', '.join(missed)}"
+    else:
+        return
+    problem += " (a tool refuses or fails, or the campaign was too short)"
+    if not found_any and (not counters["operators_compared"] or set(focus) & set(missed)):
+        raise BadInput(problem)
+    complain(problem)
+
+
+def _names(text: str) -> list[str]:
+    return text.replace(",", " ").split()
 
 
 def _require_writable(out: Path) -> None:

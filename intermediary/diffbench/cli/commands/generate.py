@@ -9,7 +9,6 @@ from functools import partial
 import msgspec
 
 from diffbench.cli import exits
-from diffbench.cli.bench import cores
 from diffbench.cli.folders import write_files
 from diffbench.cli.output import counted, note, say, say_json
 from diffbench.cli.recipe import recipe_fields
@@ -27,6 +26,7 @@ from diffbench.graphs.serde import to_model
 from diffbench.graphs.strategies.persistence import persist
 from diffbench.graphs.strategies.strategy import Strategy
 from diffbench.sdk.errors import BadInput
+from diffbench.sdk.machine import cores
 
 
 def main(arguments: Namespace) -> int:

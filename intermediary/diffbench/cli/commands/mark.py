@@ -11,11 +11,12 @@ from diffbench.cli.parser import KNOWN_FILE
 
 
 def main(arguments: Namespace) -> int:
-    remarks = {fault: "" for fault in arguments.faults if ID.fullmatch(fault)}
-    folders = [Path(fault) for fault in arguments.faults if fault not in remarks]
+    remarks = {fault.lower(): "" for fault in arguments.faults if ID.fullmatch(fault.lower())}
+    folders = [Path(fault) for fault in arguments.faults if fault.lower() not in remarks]
     for _, record in saved_findings(folders):
         remarks[record.id] = f"{record.tool_name}: {record.title}"
-        remarks |= dict.fromkeys(record.aliases, f"the same bug as {record.id}")
+        for other in (*record.aliases, record.unreduced_id):
+            remarks.setdefault(other, f"another ID of {record.id}")
     path = arguments.known or KNOWN_FILE
     say(f"Added {counted(add_known(path, remarks), 'ID')} to {path}.")
     return exits.CLEAN

@@ -9,7 +9,7 @@ from typing import Any
 from diffbench.cli import exits
 from diffbench.cli.bench import following
 from diffbench.cli.folders import Record, saved_findings
-from diffbench.cli.known import read_known
+from diffbench.cli.known import is_known, read_known
 from diffbench.cli.output import counted, note, say, say_json, say_table
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.errors import BadInput
@@ -73,7 +73,7 @@ def _row(
     if "problem" in case:
         raise BadInput(f"{folder}: {case['problem']}")
     tool = case["tools"][label]
-    failing = "known" if record.id in known else "failing"
+    failing = "known" if is_known(record, known) else "failing"
     return {
         "id": record.id,
         "path": str(folder),

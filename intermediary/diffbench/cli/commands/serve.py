@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from diffbench.cli import exits
-from diffbench.cli.bench import cores
 from diffbench.cli.output import say
 from diffbench.cli.parser import DEFAULT_TOOLS
 from diffbench.intermediary.hosting import host_eval, host_tool
 from diffbench.intermediary.launcher import local_bench
 from diffbench.sdk import plugins
 from diffbench.sdk.errors import BadInput
+from diffbench.sdk.machine import cores
 
 
 def main(arguments: Namespace) -> int:

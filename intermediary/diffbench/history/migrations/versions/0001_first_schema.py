@@ -53,6 +53,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("run_id", sa.String(32), sa.ForeignKey("runs.id"), nullable=False, index=True),
         sa.Column("finding_id", sa.Text, nullable=False, index=True),
+        sa.Column("tool", sa.Text, nullable=False),
         sa.Column("finding", sa.LargeBinary, nullable=False),
         sa.Column("artifacts", sa.JSON, nullable=False),
     )

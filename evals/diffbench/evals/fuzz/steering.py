@@ -11,7 +11,7 @@ _PASSES_KEPT = 128
 _RULES_KEPT = 256
 # A rule may be too wide, and hide other bugs. So after this many nodes it lets one through, and
 # then waits for several times as many: the rules that turn most away are tested most.
-_FIRST_WAIT = 16
+_FIRST_WAIT = 32
 _WAIT_GROWTH = 8
 # Some failures hang on lengths or values, which no trait shows. After this many rules for one
 # cause, their common traits are avoided although nodes that have them pass, unless most do.
@@ -58,6 +58,7 @@ class Steering:
         rules = self._rules.setdefault(rule.op, deque(maxlen=_RULES_KEPT))
         for covered in [r for r in rules if r.cause == rule.cause and rule.traits <= r.reserve]:
             rules.remove(covered)
+            rule.wait = max(rule.wait, covered.wait)
         rules.append(rule)
 
     def passed(self, op: str, traits: Traits) -> None:
@@ -65,7 +66,6 @@ class Steering:
         for rule in self.matches(traits):
             if rule.op == _ANY_OPERATOR:
                 rule.spared |= {op}
-                rule.wait = _FIRST_WAIT
             elif self._narrow(rule):
                 rule.wait = min(rule.wait, _FIRST_WAIT)
             elif not rule.cause:
@@ -93,6 +93,10 @@ class Steering:
 
     def generalize(self, op: str, traits: Traits, cause: str) -> Rule | None:
         """A rule for every operator, if nodes like those that failed for this cause often do."""
+        for rule in self._rules.get(_ANY_OPERATOR, ()):
+            if rule.cause == cause and rule.traits <= traits:
+                rule.spared -= {op}
+                return rule
         earlier = [r for rules in self._rules.values() for r in rules if r.cause == cause and r.op]
         pairs = ({first, second} for first in sorted(notable(traits)) for second in sorted(traits))
         groups = dict.fromkeys(tuple(r for r in earlier if pair <= r.reserve) for pair in pairs)

@@ -26,7 +26,7 @@ _KINDS = [
     for pattern in (
         r"(empty|scalar|symbolic|infinity|NaN|huge integer)",
         # Attributes and extra outputs, apart from those that any test of a window or an axis has.
-        r"(?!pads|strides|kernel_shape|ax[ie]s|keepdims|starts|ends|broadcast|hidden_size|.*=default)"
+        r"(?!pads|direction|strides|kernel_shape|ax[ie]s|keepdims|starts|ends|broadcast|hidden_size|.*=default)"
         r"(?!\w+=(?:b?float|u?int|bool))([\w=<]+|more outputs)",
         r"\w+=(float16|float64|bool)|\w+=u?(int)\d+",
         r"(pads)",

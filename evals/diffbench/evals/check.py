@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from itertools import combinations
 from typing import Any
 
+from diffbench.evals.arbitration import arbitrate
 from diffbench.evals.backend import Backend, Observation
 from diffbench.evals.findings.signature import short_id
 from diffbench.evals.uploads import Example, Upload, UploadOptions, examples
 from diffbench.graphs.blame import blame
-from diffbench.graphs.judge import Judge
+from diffbench.graphs.ir import Case
+from diffbench.graphs.judge import Judge, is_tensor
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.eval import Eval
 from diffbench.sdk.identity import benchmark_case
@@ -44,6 +44,9 @@ class Check(Eval[UploadOptions]):
                 ]
             except BadInput as error:
                 session.report({"path": upload.name, "problem": str(error)})
+            except MemoryError:
+                problem = "its tensors are too large for the judge to hold in memory"
+                session.report({"path": upload.name, "problem": problem})
             else:
                 session.report({"path": upload.name, **_worst(reports)})
 
@@ -59,18 +62,18 @@ class Check(Eval[UploadOptions]):
         with ThreadPoolExecutor(len(backends)) as pool:
             answers = [pool.submit(b.run, example.model, feeds, upload.name) for b in backends]
             decided = judge.decided
-            raw = [answer.result() for answer in answers]
-        someone_ran = any(seen.outputs is not None for seen in raw)
-        observed = [_fair(seen.judged(judge), example, someone_ran) for seen in raw]
+            raw = {b.tool.label: a.result() for b, a in zip(backends, answers, strict=True)}
+        observed, differences, closeness = arbitrate(example, raw)
         tools = {}
-        for backend, seen in zip(backends, observed, strict=True):
+        for backend in backends:
+            seen = observed[backend.tool.label]
             session.analyse(seen.round_id, self._case(upload, example), seen.verdict, seen.message)
             tools[backend.tool.label] = _describe(backend, seen, upload, judge)
-        differences = _differences(example, dict(zip(tools, observed, strict=True)))
         return {
             "decided": decided,
             "disagree": bool(differences),
             "differences": differences,
+            "closeness": closeness,
             "unknown_operators": judge.unknown_operators,
             "made_up_inputs": {name: list(feeds[name].shape) for name in example.made_up},
             "tools": tools,
@@ -89,67 +92,6 @@ class Check(Eval[UploadOptions]):
         )
 
 
-def _fair(seen: Observation, example: Example, someone_ran: bool) -> Observation:
-    """Withdraws an accusation that rests on a guess, and adds one that supplied outputs support."""
-    judge = example.judge
-    if seen.verdict == Verdict.ERROR and not seen.false_refusal:
-        doubt = ""
-        if example.objection:
-            doubt = f"ONNX's checker rejects the model too: {example.objection}"
-        elif judge.unknown_operators and not someone_ran and not example.supplied_outputs:
-            doubt = (
-                "No tool ran it and the judge cannot, so the model or its inputs may be at fault."
-            )
-        if doubt:
-            return replace(seen, verdict=Verdict.UNDECIDED, message=f"{seen.message}\n{doubt}")
-    if seen.outputs is not None and example.supplied_outputs and not seen.verdict.accuses:
-        supplied = _with_supplied(example, seen.outputs)
-        if difference := judge.unexplained_difference(seen.outputs, supplied):
-            message = f"It differs from the supplied outputs: {difference}"
-            return replace(
-                seen, verdict=_kind_of_difference(seen.outputs, supplied), message=message
-            )
-        complete = len(example.supplied_outputs) == len(seen.outputs)
-        if judge.unknown_operators and complete:
-            return replace(seen, verdict=Verdict.OK, message="It matches the supplied outputs.")
-    return seen
-
-
-def _with_supplied(example: Example, others: Sequence[Any]) -> list[Any]:
-    ports = example.judge.case.graph.outputs
-    return [example.supplied_outputs.get(p.name, x) for p, x in zip(ports, others, strict=True)]
-
-
-def _kind_of_difference(outputs: Sequence[Any], supplied: Sequence[Any]) -> Verdict:
-    pairs = [(a, b) for a, b in zip(outputs, supplied, strict=True) if hasattr(a, "shape")]
-    if any(a.shape != b.shape for a, b in pairs):
-        return Verdict.WRONG_SHAPE
-    return (
-        Verdict.WRONG_DTYPE if any(a.dtype != b.dtype for a, b in pairs) else Verdict.WRONG_RESULT
-    )
-
-
-def _differences(example: Example, observed: Mapping[str, Observation]) -> list[str]:
-    """What is wrong although no tool can be blamed for it."""
-    judge = example.judge
-    unaccused = {
-        label: seen.outputs
-        for label, seen in observed.items()
-        if seen.outputs is not None and not seen.verdict.accuses
-    }
-    differences = [
-        f"{a} and {b} disagree: {difference}"
-        for a, b in combinations(unaccused, 2)
-        if (difference := judge.unexplained_difference(unaccused[a], unaccused[b]))
-    ]
-    if example.supplied_outputs:
-        expectations = map(judge.expectation, range(len(judge.case.graph.outputs)))
-        judgement = judge.compare(_with_supplied(example, [e and e.value for e in expectations]))
-        if Verdict(judgement.verdict).accuses:
-            differences.append(f"The supplied outputs are wrong: {judgement.detail}")
-    return differences
-
-
 def _describe(backend: Backend, seen: Observation, upload: Upload, judge: Judge) -> dict[str, Any]:
     tool = backend.tool.description
     report = {"verdict": seen.verdict.value, "version": tool.version, "message": seen.message}
@@ -164,10 +106,15 @@ def _describe(backend: Backend, seen: Observation, upload: Upload, judge: Judge)
 
 
 def _faulty_node(backend: Backend, judge: Judge) -> str:
+    def run(variant: Case) -> list[Any] | None:
+        outputs = backend.run_case(variant).outputs
+        ports = zip(variant.graph.outputs, outputs or (), strict=False)
+        return outputs if all(is_tensor(x) or port.dtype is None for port, x in ports) else None
+
     nodes = judge.case.graph.nodes
     if len(nodes) == 1:
         node = nodes[0]
-    elif found := blame(judge.case, lambda variant: backend.run_case(variant).outputs):
+    elif found := blame(judge.case, run):
         node = nodes[found.position]
     else:
         return ""
@@ -184,6 +131,7 @@ def _worst(reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "decided": sum(report["decided"] for report in reports) / len(reports),
         "disagree": any(report["disagree"] for report in reports),
         "differences": [line for report in reports for line in report["differences"]],
+        "closeness": [line for report in reports for line in report["closeness"]],
         "tools": {
             label: max((report["tools"][label] for report in reports), key=severity)
             for label in reports[0]["tools"]

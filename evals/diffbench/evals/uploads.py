@@ -1,8 +1,8 @@
 """A user's model, as the client uploaded it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any
 
 import msgspec
@@ -12,13 +12,15 @@ from google.protobuf.message import DecodeError
 
 from diffbench.graphs.inputs import complete_feeds
 from diffbench.graphs.ir import Case
-from diffbench.graphs.judge import Judge
+from diffbench.graphs.judge import Judge, miswiring
 from diffbench.graphs.serde import from_model
 from diffbench.sdk.errors import BadInput, first_line
 from diffbench.sdk.eval import Options
+from diffbench.sdk.model_files import undecodable_name
 from diffbench.sdk.path_guard import parts_of, refuse_paths
 from diffbench.sdk.session import Session
 from diffbench.sdk.values import decode
+from diffbench.sdk.wire import MAX_TENSOR_BYTES
 from diffbench.v1.tool_pb2 import OnnxModel
 from diffbench.v1.value_pb2 import Value
 
@@ -57,6 +59,8 @@ class Example:
     supplied_outputs: Mapping[str, Any]
     # What ONNX's own checker has against the model, if anything.
     objection: str
+    # The same of strict inference. It also rejects stale annotations, which a tool may ignore.
+    strict_objection: Callable[[], str]
 
 
 def examples(session: Session, upload: Upload, options: UploadOptions) -> Iterator[Example]:
@@ -71,20 +75,39 @@ def examples(session: Session, upload: Upload, options: UploadOptions) -> Iterat
     reference = OnnxModel(digest=upload.digest, data_digests=upload.data_digests)
     try:
         model = onnx.ModelProto.FromString(serialized)
+        if name := undecodable_name(model):
+            raise ValueError(f"the name {name!r} is not UTF-8")
         objection = _objection(model, serialized, bool(upload.data_digests))
+        strict_objection = cache(partial(_strict_objection, serialized))
         if model.functions and not objection:
-            model = onnx.inliner.inline_local_functions(model)
+            model = _inlined(model)
         graph = from_model(model, read_external)
         for data_set in upload.data_sets or [DataSet()]:
             given, outputs = (_tensors(session, d) for d in (data_set.inputs, data_set.outputs))
-            feeds = complete_feeds(model, given, seed=options.seed, dims=options.dims)
+            feeds = complete_feeds(
+                model, given, seed=options.seed, dims=options.dims, max_bytes=MAX_TENSOR_BYTES
+            )
             made_up = [name for name in feeds if name not in given]
-            judge = Judge(Case(graph, feeds))
-            yield Example(reference, judge, data_set, made_up, outputs, objection)
+            if outputs and made_up:
+                raise ValueError(f"a data set supplies outputs, but not the input {made_up[0]!r}")
+            case = Case(graph, feeds)
+            if fault := miswiring(case):
+                raise ValueError(f"not valid ONNX: {fault}")
+            yield Example(
+                reference, Judge(case), data_set, made_up, outputs, objection, strict_objection
+            )
     except (ValueError, DecodeError) as error:
         raise BadInput(first_line(error)) from None
     except MemoryError:
         raise BadInput("its inputs or weights do not fit in memory") from None
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    # The inliner drops the opsets that only a function imports.
+    for opset in (opset for function in model.functions for opset in function.opset_import):
+        if all(opset.domain != known.domain for known in model.opset_import):
+            model.opset_import.append(opset)
+    return onnx.inliner.inline_local_functions(model)
 
 
 def _tensors(session: Session, digest: str) -> dict[str, Any]:
@@ -103,8 +126,16 @@ def _objection(model: onnx.ModelProto, serialized: bytes, has_external_data: boo
                 part.value = "#"
         serialized = model.SerializeToString()
     try:
-        # Strict shape inference is left out: it rejects stale annotations that tools ignore.
         onnx.checker.check_model(serialized)
     except _CHECKER_ERRORS as error:
         return first_line(error)
+    return ""
+
+
+def _strict_objection(serialized: bytes) -> str:
+    try:
+        onnx.shape_inference.infer_shapes(serialized, check_type=True, strict_mode=True)
+    except (*_CHECKER_ERRORS, ValueError) as error:
+        # Inference cannot read a shape from external data, which is no fault of the model.
+        return "" if "external tensors" in str(error) else first_line(error)
     return ""

@@ -1,6 +1,7 @@
 """Checks the inputs that a user gives for a model, and makes up the others."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from math import inf, prod
 from types import MappingProxyType
 
 import numpy as np
@@ -31,11 +32,13 @@ def complete_feeds(
     *,
     seed: int = 0,
     dims: Mapping[str, int] = MappingProxyType({}),
+    max_bytes: float = inf,
 ) -> dict[str, Array]:
     """A value for each input that needs one, in the model's order. `dims` sets symbolic lengths.
 
     Raises ValueError, with one line, if something given does not suit the model. It reads only the
-    shapes of initializers, so their data need not be loaded.
+    shapes of initializers, so their data need not be loaded. The inputs, and the outputs as far as
+    they are declared, may each take `max_bytes`.
     """
     ports = {info.name: to_port(info) for info in model.graph.input}
     defaulted = {tensor.name for tensor in model.graph.initializer}
@@ -45,14 +48,42 @@ def complete_feeds(
             expected = ", ".join(n for n in ports if n not in defaulted) or "none"
             raise ValueError(f"the model has no input {name!r}; its inputs are: {expected}")
         _check(ports[name], array, lengths)
+    needed = [port for name, port in ports.items() if name in given or name not in defaulted]
+    shapes = {
+        p.name: given[p.name].shape if p.name in given else _shape(p, lengths) for p in needed
+    }
+    _check_size(
+        "inputs", [port._replace(shape=shapes[port.name]) for port in needed], lengths, max_bytes
+    )
+    _check_size("outputs", list(map(to_port, model.graph.output)), lengths, max_bytes)
     rng = np.random.default_rng(seed)
-    feeds = {}
-    for name, port in ports.items():
-        if name in given:
-            feeds[name] = given[name]
-        elif name not in defaulted:
-            feeds[name] = _make_up(model.graph, port, _shape(port, lengths), rng)
-    return feeds
+    return {
+        p.name: given[p.name] if p.name in given else _make_up(model.graph, p, shapes[p.name], rng)
+        for p in needed
+    }
+
+
+def fits(port: Port, array: Array) -> bool:
+    """Whether the array has the declared dtype and shape."""
+    try:
+        _check(port, array, {})
+    except ValueError:
+        return False
+    return True
+
+
+def _check_size(kind: str, ports: list[Port], lengths: Mapping[str, int], limit: float) -> None:
+    size = sum(
+        port.dtype.itemsize
+        * prod(n if isinstance(n, int) else lengths.get(n or "", 1) for n in port.shape)
+        for port in ports
+        if port.dtype is not None and port.shape is not None
+    )
+    if size > limit:
+        raise ValueError(
+            f"its {kind} take {size / 2**20:,.0f} MiB, and diffbench carries at most "
+            f"{limit / 2**20:,.0f} MiB in one call"
+        )
 
 
 def _checked_dims(ports: Mapping[str, Port], dims: Mapping[str, int]) -> dict[str, int]:
@@ -127,7 +158,26 @@ def _make_up(graph: onnx.GraphProto, port: Port, shape: Shape, rng: np.random.Ge
         return np.broadcast_to(np.arange(shape[-1]) % (rows or shape[-1]), shape).astype(dtype)
     # Bytes are pixels or quantized values. Of any other integer, 0 and 1 are the safest guesses.
     bound = rows or (256 if dtype.itemsize == 1 else 2)
-    return np.asarray(rng.integers(0, min(bound, int(LIMITS[dtype].largest) + 1), shape), dtype)
+    bound = min(bound, int(LIMITS[dtype].largest) + 1)
+    least = int(dtype != BOOL and bound > 1 and _divides(graph, port.name))
+    return np.asarray(rng.integers(least, bound, shape), dtype)
+
+
+def _divides(graph: onnx.GraphProto, name: str) -> bool:
+    carriers = {name}
+    for node in _nested_nodes(graph):
+        if node.op_type in ("Div", "Mod") and not carriers.isdisjoint(node.input[1:]):
+            return True
+        if node.op_type in _KEEP_VALUES and not carriers.isdisjoint(node.input[:1]):
+            carriers.update(node.output)
+    return False
+
+
+def _nested_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _nested_nodes(attribute.g)
 
 
 def _table_rows(graph: onnx.GraphProto, name: str) -> int | None:

@@ -164,6 +164,8 @@ def _external_array(tensor: TensorProto, read_external: ReadExternal | None) -> 
     bits = next((n for key, n in _PACKED_BITS.items() if key in dtype.name), 8 * dtype.itemsize)
     length = int(entries.get("length", (int(np.prod(tensor.dims)) * bits + 7) // 8))
     data = read_external(entries["location"], int(entries.get("offset", 0)), length)
+    if len(data) < length:
+        raise ValueError(f"its external data file is truncated: {len(data)} of {length} bytes")
     if dtype in NATIVE:
         return np.frombuffer(data, dtype).reshape(tuple(tensor.dims))
     inline = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(data))

@@ -56,6 +56,8 @@ class Job:
         self._constants = {tensor.name for tensor in graph.initializer}
         self._constants.update(tensor.values.name for tensor in graph.sparse_initializer)
         self.inputs = [value for value in graph.input if value.name not in self._constants]
+        # The initializers that a run may replace. A compiler that allows it names them.
+        self.overridable: set[str] = set()
 
     @classmethod
     def sample(cls, settings: Settings) -> Job:
@@ -92,12 +94,17 @@ class Job:
         """Puts inputs in the graph's order. A compiler is not to blame for rejecting wrong ones."""
         if not isinstance(feeds, dict):
             raise BadInput("run takes a struct of inputs by name")
-        if overridden := self._constants.intersection(feeds):
-            raise Unsupported(f"the initializer {min(overridden)!r} cannot be overridden")
-        names = [value.name for value in self.inputs]
+        if fixed := self._constants.intersection(feeds) - self.overridable:
+            raise Unsupported(
+                f"diffbench compiles the initializer {min(fixed)!r} in as a constant for this "
+                "tool, so it cannot be fed"
+            )
+        overridden = self.overridable.intersection(feeds)
+        inputs = [*self.inputs, *(v for v in self.model.graph.input if v.name in overridden)]
+        names = [value.name for value in inputs]
         if feeds.keys() != set(names):
             raise BadInput(f"the model's inputs are {names}, not {list(feeds)}")
-        for value in self.inputs:
+        for value in inputs:
             if value.type.HasField("tensor_type"):
                 _check_tensor(value.name, value.type.tensor_type, feeds[value.name])
         self.feeds = {name: feeds[name] for name in names}

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 from diffbench.backends.compiler import disabled_passes
@@ -15,6 +16,7 @@ from diffbench.backends.processes import THREADS, Zygote
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.tool import Call, Module, Program, Tool, ToolFailure
 from diffbench.sdk.verdicts import Verdict
+from diffbench.sdk.wire import MAX_TENSOR_BYTES
 from diffbench.v1 import tool_pb2 as pb
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -103,9 +105,13 @@ class _CompiledModel(Program):
             call.started += time.monotonic() - waiting_since
             if self._is_closed:
                 raise BadInput("that module has been released")
-            return self._attempt(
+            outputs = self._attempt(
                 call, lambda worker: worker.ask("run", argument, call, self._memory_limit)
             )
+        if (size := _size(outputs)) > MAX_TENSOR_BYTES:
+            message = f"diffbench's own limit: outputs of {size >> 20:,} MiB do not fit in one call"
+            raise ToolFailure(Verdict.UNSUPPORTED, message)
+        return outputs
 
     def close(self) -> None:
         with self._lock:
@@ -155,6 +161,12 @@ class _CompiledModel(Program):
         if self._worker is not None:
             self._pool.release(self._worker, reuse=not self._isolated)
             self._worker = None
+
+
+def _size(value: object) -> int:
+    if isinstance(value, list):
+        return sum(map(_size, value))
+    return value.nbytes if isinstance(value, np.ndarray) else 0
 
 
 def _machine_memory() -> int:

@@ -105,6 +105,8 @@ def _portable(output: Any) -> Any:
         return None
     if isinstance(output, list | tuple):
         return [_portable(item) for item in output]
+    if isinstance(output, dict):
+        raise Unsupported("diffbench's own limit: the tool ran, but no map output can be returned")
     if not isinstance(output, np.ndarray | np.generic | int | float):
         raise Unsupported(f"an output of type {type(output).__name__} cannot be returned")
     array = np.asarray(output)

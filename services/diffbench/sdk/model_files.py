@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,13 @@ MODEL_FILE = "model.onnx"
 # Protobuf's limit. A larger model keeps its weights in external data.
 _MAX_MODEL_BYTES = 2**31 - 1
 _LFS_POINTER = b"version https://git-lfs"
+# The strings that travel in requests and reports, where the protocol takes only UTF-8.
+_NAME_FIELDS = {
+    "NodeProto": ("op_type", "domain"),
+    "TensorProto": ("name",),
+    "ValueInfoProto": ("name",),
+    "Dimension": ("dim_param",),
+}
 
 
 @dataclass(frozen=True)
@@ -93,7 +101,20 @@ def parse_model(file: Path, content: bytes) -> onnx.ModelProto:
         began_well = content[0] == 0x08 and model.ir_version < onnx.IR_VERSION + 16
         cause = "the ONNX model is truncated or damaged" if began_well else "not an ONNX model"
         raise BadInput(f"{file}: {cause}")
+    if name := undecodable_name(model):
+        raise BadInput(f"{file}: the name {name!r} is not UTF-8")
     return model
+
+
+def undecodable_name(model: onnx.ModelProto) -> bytes | None:
+    """Protobuf hands such a string over as bytes."""
+    for part in parts_of(model):
+        names = [getattr(part, field) for field in _NAME_FIELDS.get(part.DESCRIPTOR.name, ())]
+        if isinstance(part, onnx.NodeProto):
+            names += [*part.input, *part.output]
+        if found := [name for name in names if isinstance(name, bytes)]:
+            return found[0]
+    return None
 
 
 def _adopt_external_data(model: onnx.ModelProto, file: Path) -> dict[str, Path]:
@@ -192,9 +213,28 @@ def _read_arrays(file: Path) -> list[tuple[str, Array]]:
         raise BadInput(f"{file}: an input is a .pb, .npy or .npz file")
     try:
         loaded = np.load(file, allow_pickle=False)
-        return [("", loaded)] if isinstance(loaded, np.ndarray) else list(loaded.items())
-    except (ValueError, EOFError, zipfile.BadZipFile):
+        arrays = [("", loaded)] if isinstance(loaded, np.ndarray) else list(loaded.items())
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise BadInput(f"{file}: not a whole NumPy file of plain arrays") from None
+    except MemoryError:
+        raise BadInput(
+            f"{file}: its header declares an array that does not fit in memory"
+        ) from None
+    return [(name, _portable(file, array)) for name, array in arrays]
+
+
+def _portable(file: Path, array: object) -> Array:
+    if not isinstance(array, np.ndarray):
+        raise BadInput(f"{file}: not a whole NumPy file of plain arrays")
+    if array.dtype.kind == "V":
+        raise BadInput(
+            f"{file}: it holds records, or a type that NumPy files cannot name, such as "
+            "bfloat16; save the tensor as a .pb file"
+        )
+    try:
+        return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
+    except UnicodeDecodeError:
+        raise BadInput(f"{file}: its strings are not UTF-8") from None
 
 
 def _read_tensor(file: Path) -> tuple[str, Array]:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import socket
 
 from diffbench.sdk.errors import BadInput, BenchFailure
 
@@ -13,6 +14,8 @@ import grpc
 # Half of what protobuf can parse. Models travel in chunks, so this bounds only the inputs or
 # outputs of one call.
 MAX_MESSAGE_BYTES = 1 << 30
+# Leaves room for names, shapes and the rest of the message.
+MAX_TENSOR_BYTES = MAX_MESSAGE_BYTES - (1 << 20)
 
 OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -57,11 +60,25 @@ def listen(server: grpc.Server | grpc.aio.Server, address: str) -> str:
             f"cannot listen on {address}: services have no authentication, so they take only "
             "a loopback address, such as 127.0.0.1:50051"
         )
+    # gRPC would unlink the socket, and leave its server running where nobody can reach it.
+    if on_socket and _is_live(address.removeprefix("unix:").removeprefix("//")):
+        raise BadInput(f"cannot listen on {address}: it is in use")
     try:
         port = server.add_insecure_port(address)
     except RuntimeError:
         raise BadInput(f"cannot listen on {address}: it is in use or not valid") from None
     return address if on_socket else f"{host}:{port}"
+
+
+def _is_live(path: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(path)
+        except OSError as error:
+            # A full backlog has a listener behind it.
+            return isinstance(error, BlockingIOError)
+    return True
 
 
 def _is_loopback(host: str) -> bool:

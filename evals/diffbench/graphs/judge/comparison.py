@@ -1,14 +1,19 @@
 """Compares one output with what is expected of it, or with another tool's."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from diffbench.graphs.dtypes import FLOAT32, FLOATS, LIMITS, NUMERIC, widen
 from diffbench.graphs.estimate import Estimate, all_true
 from diffbench.graphs.ir import Array
+from diffbench.graphs.judge.replay import Band
 
 Verdict = Literal["ok", "wrong-result", "wrong-shape", "wrong-dtype", "undecided"]
+
+# A replay's few runs show only part of what rounding can do, and none is made behind an unknown
+# operator. A difference counts once it is this many times what was seen.
+_MARGIN = 4
 
 
 class Judgement(NamedTuple):
@@ -74,8 +79,59 @@ def check_values(name: str, expected: Expectation, actual: Array) -> Judgement |
     )
 
 
-def describe_difference(name: str, a: Array, b: Array) -> str | None:
-    """How two tools' outputs differ, if by more than any likely rounding."""
+def is_tensor(output: object) -> bool:
+    return isinstance(output, np.ndarray | np.generic)
+
+
+def describe_kind(output: object) -> str:
+    if isinstance(output, list):
+        return f"a sequence of {len(output)}"
+    return "a tensor" if is_tensor(output) else "empty" if output is None else "no tensor"
+
+
+def check_band(name: str, band: Band, undecided: Array, actual: Array) -> str | None:
+    """Names the undecided element that is furthest beyond the reach of rounding."""
+    allowance = _MARGIN * band.width + _generous_allowance(band.value)
+    excess = np.where(band.bounded & undecided, _excess(band.value, actual, allowance), 0)
+    if not excess.any():
+        return None
+    index = _worst(excess)
+    return (
+        f"{name}{list(index)} is {actual[index]!s}, and rounding explains only "
+        f"{band.value[index]!s} within {allowance[index]:.3g} "
+        f"({np.count_nonzero(excess)} of {excess.size} elements are outside)."
+    )
+
+
+def describe_gap(name: str, a: Any, b: Any) -> str | None:
+    """How close two tools' outputs are, if they are numbers of one shape."""
+    if not (is_tensor(a) and is_tensor(b) and a.shape == b.shape and a.size):
+        return None
+    if a.dtype not in NUMERIC or b.dtype not in NUMERIC:
+        return None
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    with np.errstate(all="ignore"):
+        gap = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.abs(a - b)).max()
+    if not gap:
+        return f"{name} is identical"
+    if np.isnan(gap):
+        return f"{name} has NaN in only one"
+    return f"{name} differs by up to {gap:.3g}, in values up to {max(_peak(a), _peak(b)):.3g}"
+
+
+def describe_difference(name: str, a: Any, b: Any, roughly: bool = False) -> str | None:
+    """How two tools' outputs differ, if by more than any likely rounding.
+
+    `roughly` also forgives what a jump may make of that rounding.
+    """
+    if describe_kind(a) != describe_kind(b):
+        return f"{name} is {describe_kind(a)} in one and {describe_kind(b)} in the other."
+    if isinstance(a, list):
+        pairs = enumerate(zip(a, b, strict=True))
+        found = (describe_difference(f"{name}[{i}]", x, y, roughly) for i, (x, y) in pairs)
+        return next(filter(None, found), None)
+    if not is_tensor(a) or (roughly and not _far_apart(a, b)):
+        return None
     if a.shape != b.shape:
         return f"{name} has shape {list(a.shape)} in one and {list(b.shape)} in the other."
     if a.dtype not in NUMERIC and b.dtype not in NUMERIC:
@@ -92,6 +148,21 @@ def describe_difference(name: str, a: Array, b: Array) -> str | None:
         f"{name}{list(index)} is {a[index]!s} in one and {b[index]!s} in the other "
         f"({np.count_nonzero(excess)} of {excess.size} elements differ)."
     )
+
+
+def _far_apart(a: Array, b: Array) -> bool:
+    """A jump can change a length or any integer, but hardly the scale of most of a tensor."""
+    if a.dtype != b.dtype or a.ndim != b.ndim:
+        return True
+    if a.shape != b.shape or a.dtype not in FLOATS:
+        return False
+    allowance = np.asarray(_MARGIN * (min(_peak(a), _peak(b)) + 1))
+    return bool(2 * np.count_nonzero(_excess(a, b, allowance)) > a.size)
+
+
+def _peak(array: Array) -> float:
+    size = np.abs(widen(array))
+    return float(np.max(size, initial=0, where=np.isfinite(size)))
 
 
 def _generous_allowance(array: Array) -> Array:

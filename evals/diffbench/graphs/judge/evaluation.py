@@ -1,6 +1,6 @@
 """Evaluates a whole graph, holding each tensor only while a later node needs it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from diffbench.graphs.dtypes import NUMERIC
@@ -9,7 +9,7 @@ from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.inference import resolve
 from diffbench.graphs.ir import Case, Node
 from diffbench.graphs.judge.noise import Noise
-from diffbench.graphs.judge.step import estimate_leaf, evaluate_node
+from diffbench.graphs.judge.step import Inputs, estimate_leaf, evaluate_node
 
 # A generated model's results fit, and need not be computed again for `Judge.values`.
 _KEPT_ELEMENTS = 1 << 18
@@ -22,13 +22,20 @@ class Evaluation:
     # Every result, unless together they are large.
     intermediates: dict[str, Estimate] | None = field(default_factory=dict)
     unknown: list[Node] = field(default_factory=list)
+    # The results that have an undecided element, in the graph's order.
+    doubtful: list[str] = field(default_factory=list)
     invalid: str | None = None
 
 
-def evaluate(case: Case, keep: Collection[str], noise: Noise | None) -> Evaluation:
-    """Estimates of the tensors named in `keep`."""
+def evaluate(
+    case: Case,
+    keep: Collection[str],
+    noise: Noise | None,
+    adjust: Callable[[Node, Inputs, list[Estimate]], list[Estimate]] | None = None,
+) -> Evaluation:
+    """Estimates of the tensors named in `keep`. `adjust` may replace each node's results."""
     graph, leaves = case.graph, case.leaves
-    result = Evaluation(invalid=_miswired(case))
+    result = Evaluation(invalid=miswiring(case))
     if result.invalid:
         return result
     live = result.estimates
@@ -51,7 +58,12 @@ def evaluate(case: Case, keep: Collection[str], noise: Noise | None) -> Evaluati
             if all(name in live for name in node.inputs if name):
                 inputs = [live[name] if name else None for name in node.inputs]
                 outputs = evaluate_node(node, graph.opset, inputs, noise)
-                live.update(zip(node.outputs, outputs, strict=True))
+                if adjust:
+                    outputs = adjust(node, inputs, outputs)
+                for name, y in zip(node.outputs, outputs, strict=True):
+                    live[name] = y
+                    if y.undecided is not None:
+                        result.doubtful.append(name)
                 room -= sum(y.value.size for y in outputs)
                 if room < 0 or result.intermediates is None:
                     result.intermediates = None
@@ -80,7 +92,8 @@ def _is_foreign(leaf: object) -> bool:
     return getattr(leaf, "dtype", None) not in NUMERIC
 
 
-def _miswired(case: Case) -> str | None:
+def miswiring(case: Case) -> str | None:
+    """What is wrong with the graph, whatever its inputs hold."""
     graph, defined = case.graph, {"", *case.leaves}
     for port in graph.inputs:
         if port.name not in defined and port.dtype is not None:

@@ -3,26 +3,27 @@
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 
+from diffbench.graphs.dtypes import FLOATS
 from diffbench.graphs.ir import Array, Case, Graph, Node, Port
+from diffbench.graphs.judge.blind import Agreement, agreements
 from diffbench.graphs.judge.comparison import (
     Expectation,
     Judgement,
+    check_band,
     check_type,
     check_values,
     describe_difference,
+    describe_kind,
     expect,
+    is_tensor,
 )
 from diffbench.graphs.judge.evaluation import Evaluation, evaluate
 from diffbench.graphs.judge.noise import Noise
-
-# Two correct tools differ on these, whether or not the table has them.
-_RANDOM = (
-    *("Bernoulli", "Multinomial", "RandomNormal"),
-    *("RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-)
+from diffbench.graphs.judge.replay import Band, bands
 
 
 class Judge:
@@ -79,7 +80,7 @@ class Judge:
         """What output number `index` should be, or None if not even its shape is known."""
         return self._expectations[index]
 
-    def compare(self, outputs: Sequence[Array]) -> Judgement:
+    def compare(self, outputs: Sequence[Any]) -> Judgement:
         if self._evaluation.invalid:
             return Judgement("undecided", None, f"The model is not valid: {self.invalid}.")
         if len(outputs) != len(self._names):
@@ -89,24 +90,53 @@ class Judge:
             return fault
         if self.decided:
             return Judgement("ok")
-        unknown = ", ".join(self.unknown_operators)
-        reason = f"the judge lacks {unknown}" if unknown else "the specification leaves them open"
-        return Judgement("undecided", None, f"No output values were checked: {reason}.")
+        return Judgement("undecided", None, "No output values were checked.")
 
-    def unexplained_difference(self, a: Sequence[Array], b: Sequence[Array]) -> str | None:
-        """How two tools' outputs differ downstream of an unknown operator, if they do."""
-        graph = self.case.graph
-        unknown = self._any_evaluation().unknown
-        if not unknown or not len(a) == len(b) == len(self._names):
-            return None
-        suspect = graph.downstream(name for node in unknown for name in node.outputs)
-        random = filter(_may_be_random, graph.nodes)
-        suspect -= graph.downstream(name for node in random for name in node.outputs)
-        for name, one, other in zip(self._names, a, b, strict=True):
-            tensors = isinstance(one, np.ndarray) and isinstance(other, np.ndarray)
-            if name in suspect and tensors and (found := describe_difference(name, one, other)):
+    @property
+    def why_undecided(self) -> str:
+        """For a case in which nothing is decided. It may replay the graph."""
+        if unknown := self.unknown_operators:
+            return f"the judge lacks {', '.join(unknown)}"
+        first = next(iter(self._evaluation.doubtful), None)
+        nodes = [node for node in self.case.graph.nodes if first in node.outputs]
+        start = f", starting at the {nodes[0].op} that computes {first}" if nodes else ""
+        if any(band.bounded.any() for band in self._bands.values()):
+            return f"rounding alone can change them{start}"
+        return f"they hang on a pole, an overflow or unspecified behaviour{start}"
+
+    def beyond_rounding(self, outputs: Sequence[Any]) -> str | None:
+        """How undecided floats stray further than rounding explains. `compare` must pass first."""
+        for name, expected, actual in zip(self._names, self._expectations, outputs, strict=True):
+            if not expected or expected.value.dtype not in FLOATS or expected.decided.all():
+                continue
+            # The replay is slow, and most outputs are close enough to need none.
+            band = describe_difference(name, expected.value, actual) and self._bands.get(name)
+            if not band or band.value.shape != actual.shape:
+                continue
+            if found := check_band(name, band, ~expected.decided, actual):
                 return found
         return None
+
+    @cached_property
+    def agreements(self) -> dict[str, Agreement]:
+        """How closely correct tools agree on each output behind an unknown operator."""
+        return agreements(self.case.graph, self._evaluation)
+
+    def unexplained_difference(self, a: Sequence[Any], b: Sequence[Any]) -> str | None:
+        """How two tools' outputs differ downstream of an unknown operator, if they do."""
+        if not len(a) == len(b) == len(self._names):
+            return None
+        for name, one, other in zip(self._names, a, b, strict=True):
+            agreement = self.agreements.get(name)
+            if agreement not in (Agreement.CLOSE, Agreement.ROUGH):
+                continue
+            if found := describe_difference(name, one, other, agreement is Agreement.ROUGH):
+                return found
+        return None
+
+    @cached_property
+    def _bands(self) -> dict[str, Band]:
+        return bands(self.case, self._names)
 
     @cached_property
     def _evaluation(self) -> Evaluation:
@@ -127,7 +157,12 @@ class Judge:
         estimates = self._evaluation.estimates
         return [expect(estimates[name]) if name in estimates else None for name in self._names]
 
-    def _find_fault(self, outputs: Sequence[Array]) -> Judgement | None:
+    def _find_fault(self, outputs: Sequence[Any]) -> Judgement | None:
+        ports = self.case.graph.outputs
+        for port, expected, actual in zip(ports, self._expectations, outputs, strict=True):
+            if (expected or port.dtype is not None) and not is_tensor(actual):
+                detail = f"{port.name} is {describe_kind(actual)}, expected a tensor."
+                return Judgement("wrong-shape", port.name, detail)
         known = [
             (name, expected, np.asarray(actual))
             for name, expected, actual in zip(self._names, self._expectations, outputs, strict=True)
@@ -140,11 +175,6 @@ class Judge:
             if fault := check_values(name, expected, actual):
                 return fault
         return None
-
-
-def _may_be_random(node: Node) -> bool:
-    """A Dropout's third input can switch training on."""
-    return node.op in _RANDOM or (node.op == "Dropout" and any(node.inputs[2:]))
 
 
 def judge_node(node: Node, opset: int, inputs: Sequence[Array | None]) -> Judge:

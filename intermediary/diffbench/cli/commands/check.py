@@ -9,12 +9,11 @@ from diffbench.cli import exits
 from diffbench.cli.bench import following
 from diffbench.cli.folders import RECORD_FILE, read_record
 from diffbench.cli.known import read_known
-from diffbench.cli.models import expanded, upload_options
+from diffbench.cli.models import read_each, upload_options
 from diffbench.cli.output import complain, say, say_json
 from diffbench.cli.parser import DEFAULT_TOOLS
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.errors import BadInput
-from diffbench.sdk.model_files import read_model
 from diffbench.sdk.values import decode_struct
 
 Report = dict[str, Any]
@@ -27,13 +26,15 @@ def main(arguments: Namespace) -> int:
     tools = arguments.tool or DEFAULT_TOOLS
     known = read_known(arguments.known)
     models, cases, problems = [], [], 0
-    for path in expanded(arguments.paths):
-        try:
-            models.append(read_model(path, arguments.input))
-        except BadInput as error:
-            complain(str(error))
+    for model in read_each(arguments.paths, arguments.input):
+        if isinstance(model, BadInput):
+            complain(str(model))
             problems += 1
+        else:
+            models.append(model)
     if not models:
+        if arguments.json:
+            say_json({"run": None, "cases": []})
         return exits.BAD_INPUT
     with following(arguments, ["check"], tools) as bench, status_line() as show:
         show(f"Checking {models[0].name}")
@@ -89,8 +90,8 @@ def _say_case(case: Report) -> None:
             say(f"    {line[:_MESSAGE_CHARACTERS]}")
         if tool.get("node"):
             say(f"    Node: {tool['node']}")
-    for difference in case["differences"]:
-        say(f"  {difference}")
+    for line in (*case["differences"], *case["closeness"]):
+        say(f"  {line}")
     if inputs := case["made_up_inputs"]:
         say(f"  Made-up inputs: {', '.join(f'{name} {shape}' for name, shape in inputs.items())}")
     lacks = ", ".join(case["unknown_operators"])

@@ -55,6 +55,12 @@ def test_a_hang_is_a_finding_and_the_campaign_goes_on(remote):
     assert reproduce(remote, finding) == (1, "REPRODUCED: it hangs")
 
 
+def test_an_endless_allocation_is_a_crash_and_the_campaign_goes_on(remote):
+    document = fuzz(remote, "allocate", "--no-reduce", "--jobs", 1, "--max-nodes", 1, count=12)
+    (finding,) = document["findings"]
+    assert (document["models"], finding["verdict"]) == (12, "crash")
+
+
 def test_a_fault_of_the_screening_settings_accuses_nobody(remote):
     document = fuzz(remote, "screen-only", status=0)
     assert document["unconfirmed"] and not document["findings"]

@@ -47,6 +47,8 @@ class Backend:
     isolated: bool = False
     # 0 for the run's limit.
     timeout_seconds: float = 0
+    # 0 for the tool's own limit.
+    memory_limit_bytes: int = 0
     # Nanoseconds spent, by overlay. Shared with every backend derived from this one.
     meter: Counter[frozenset[tuple[str, str]]] = field(default_factory=Counter)
 
@@ -77,7 +79,12 @@ class Backend:
         return seen
 
     def _ask(self, model: OnnxModel, feeds: Mapping[str, Any], description: str) -> Observation:
-        module = Module(onnx=model, settings=self.overlay, isolated=self.isolated)
+        module = Module(
+            onnx=model,
+            settings=self.overlay,
+            isolated=self.isolated,
+            memory_limit_bytes=self.memory_limit_bytes,
+        )
         answer = self.tool.evaluate(
             module, "run", feeds, description=description, timeout_seconds=self.timeout_seconds
         )

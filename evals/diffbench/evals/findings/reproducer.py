@@ -15,6 +15,9 @@ _TEMPLATE = Template(files(__package__).joinpath("repro.py.template").read_text(
 # Both include importing the tool, which takes a few seconds.
 _HANG_SECONDS = 30
 _PATIENT_SECONDS = 600
+# A user's large model must not pass for a leak once its bug is fixed.
+_LEAK_GIB = 4
+_AMPLE_GIB = 64
 
 
 def reproducer(incident: Incident) -> str:
@@ -32,6 +35,7 @@ def reproducer(incident: Incident) -> str:
     return _TEMPLATE.substitute(
         tool=repr(tool.name).replace('"', ""),
         timeout=_HANG_SECONDS if seen.verdict == Verdict.TIMEOUT else _PATIENT_SECONDS,
+        memory=_LEAK_GIB if seen.verdict == Verdict.CRASH else _AMPLE_GIB,
         refusal=repr(None if seen.false_refusal else tool.reproducer.refusal_pattern),
         setup=indent("\n".join([PREAMBLE, source, UNPACK * ("unpack(" in case), case]), "    "),
     )

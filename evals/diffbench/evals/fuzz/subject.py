@@ -25,6 +25,8 @@ _STOCK_SHARE = 0.205
 _NEW_STOCK_SHARE = 0.12
 _ALTERNATIVE_SHARE = 0.05
 _BACKLOG = 64
+# A generated model's tensors take kilobytes, and every job may hit the same leak at once.
+_MEMORY_LIMIT_BYTES = 2 << 30
 # How long past its end a campaign may go on reducing the failure in hand.
 GRACE_SECONDS = 10.0
 # Each trial that hangs takes seconds.
@@ -45,7 +47,7 @@ class Subject:
         for rule in known_refusals(tool.description, doubted=focus):
             self._refusals.adopt(rule)
         self.counters: Counter[str] = Counter()
-        self._stock = Backend(tool)
+        self._stock = Backend(tool, memory_limit_bytes=_MEMORY_LIMIT_BYTES)
         # Every model goes here first.
         self.quick = self._stock.on(tool.description.screening)
         self._session = session

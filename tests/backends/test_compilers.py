@@ -158,3 +158,17 @@ def test_tvm_runs_every_pass_that_it_offers_and_skips_the_disabled(served, parse
 
     assert passes_run("FuseOps") == set(Tvm.passes) - {"FuseOps"}
     assert passes_run("+".join(set(Tvm.passes) - {"FuseOps"})) == {"FuseOps"}
+
+
+def test_outputs_too_large_to_send_are_called_our_limit(served, monkeypatch):
+    monkeypatch.setattr("diffbench.backends.supervisor.MAX_TENSOR_BYTES", 7)
+    verdict, failure = served("onnxruntime").failure(NEG, X)
+    assert verdict == "unsupported" and failure.message.startswith("diffbench's own limit")
+
+
+def test_a_map_output_is_called_our_limit(served, parse):
+    model = parse("""g (float[2] x) => (seq(map(int64, float)) y) {
+        y = ai.onnx.ml.ZipMap<classlabels_int64s = [0, 1]>(x) }""")
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    verdict, failure = served("onnxruntime").failure(model, X)
+    assert verdict == "unsupported" and failure.message.startswith("diffbench's own limit")

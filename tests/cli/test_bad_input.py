@@ -104,3 +104,57 @@ def test_help_loads_nothing_heavy(cli):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "diffbench.cli.parser" in loaded
     assert loaded.isdisjoint({"numpy", "grpc", "onnx", "rich", "sqlalchemy"})
+
+
+EXPAND = "g (float[1] x) => (float[{0}] y) <int64[2] s = {{{1}}}> {{ y = Expand(x, s) }}"
+
+
+def test_no_model_stops_the_later_ones(remote, write_model):
+    latin = write_model(RELU.replace("x", "xQ"), "latin.onnx")
+    latin.write_bytes(latin.read_bytes().replace(b"xQ", b"x\xe9"))
+    (remote.folder / "empty").mkdir()
+    texts = {
+        "inputs take 1,049 MiB": "g (uint8[1100000000] x) => (int64[1] y) { y = Shape(x) }",
+        "outputs take 1,526 MiB": EXPAND.format("20000,20000", "20000,20000"),
+        "too large for the judge": EXPAND.format("?,?", "200000000,200000000"),
+        "ONNX: Neg reads 't'": "g (float[2] x) => (float[2] y) { y = Neg(t) t = Relu(x) }",
+    }
+    bad = [write_model(text, f"{number}.onnx") for number, text in enumerate(texts.values())]
+    done = remote("check", latin, "empty", *bad, write_model(RELU), "--tool", "onnxruntime")
+    assert done.returncode == 2 and "decided 100%" in done.stdout
+    for cause in ("not UTF-8", "has no model.onnx", *texts):
+        assert cause in done.stderr
+
+
+def test_json_is_printed_although_nothing_can_be_read(cli):
+    assert cli.json("check", "absent.onnx", status=2)["cases"] == []
+
+
+@pytest.mark.parametrize(
+    ("descr", "shape", "cause"),
+    [("|S1", (2,), "not UTF-8"), ("|V2", (1,), "bfloat16"), ("<f4", (2**58,), "fit in memory")],
+)
+def test_a_numpy_file_that_cannot_be_sent(cli, write_model, descr, shape, cause):
+    with (cli.folder / "x.npy").open("wb") as file:
+        header = {"descr": descr, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.write(b"\xe9b")
+    assert cause in cli.refusal("check", write_model(RELU), "--input", "x.npy")
+
+
+def test_truncated_external_data(remote, write_model):
+    path = write_model("g () => (float[4] y) { y = Relu(w) }")
+    model = onnx.load(path)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(4, np.float32), "w"))
+    onnx.save(model, path, save_as_external_data=True, location="w", size_threshold=0)
+    (remote.folder / "w").write_bytes(bytes(6))
+    assert "truncated: 6 of 16 bytes" in remote.refusal("check", path)
+
+
+def test_a_live_socket_is_not_taken_over(cli, monkeypatch):
+    # A relative path, since a socket's may be only about 100 bytes long.
+    monkeypatch.chdir(cli.folder)
+    with socket.socket(socket.AF_UNIX) as live:
+        live.bind("live.sock")
+        live.listen()
+        assert "in use" in cli.refusal("serve", "tool", "manual", "--listen", "unix:live.sock")

@@ -119,3 +119,98 @@ def test_a_fault_marked_as_known_passes(cli, remote, write_model):
     assert cli("mark", tool["id"]).returncode == 0
     assert "known" in remote("check", *arguments).stdout
     assert verdicts(check(remote, *arguments, status=0)) == ["wrong-shape"]
+
+
+def folder_with(write_model, text, inputs, outputs):
+    folder = write_model(text, "case/model.onnx").parent
+    (folder / "test_data_set_0").mkdir()
+    for part, arrays in (("input", inputs), ("output", outputs)):
+        for number, array in enumerate(arrays):
+            path = folder / f"test_data_set_0/{part}_{number}.pb"
+            onnx.save_tensor(numpy_helper.from_array(array), path)
+    return folder
+
+
+def branching(op, outputs="float[2] y", rest=""):
+    return f"""g (float[2] x) => ({outputs}) <bool c = {{1}}> {{ {rest} y = If(c) <
+        then_branch = a () => (float[2] p) {{ p = {op}(x) }},
+        else_branch = b () => (float[2] q) {{ q = Neg(x) }}> }}"""
+
+
+def test_where_rounding_decides_nothing_garbage_still_disagrees(remote, write_model):
+    text = """g (float16[4,64] x, float16[64,4] w) => (float16[4,4] y) {
+        t = MatMul(x, w) y = Softmax(t) }"""
+    done = remote("check", write_model(text), *ALL[2:])
+    assert done.returncode == 0
+    assert "rounding alone" in done.stdout
+    assert "Between onnxruntime and onnx-reference, y " in done.stdout
+    x = np.float16(np.random.default_rng(0).standard_normal((4, 64)))
+    garbage = np.full((4, 4), 1000, np.float16)
+    folder = folder_with(write_model, text, [x, x.reshape(64, 4)], [garbage])
+    case = check(remote, folder, *ALL[2:4], status=1)
+    assert (case["disagree"], verdicts(case)) == (True, ["undecided"])
+
+
+def test_a_tool_that_strays_beyond_rounding_disagrees(remote, write_model):
+    model = write_model("""g (float[1] x) => (float[1] y) <float[1] k = {1e-3}> {
+        s = Sqrt(x) p = Mul(s, s) f = Floor(p) m = Mul(f, k) y = Relu(m) }""")
+    np.save(remote.folder / "x.npy", np.float32([4]))
+    tools = ["--tool", "planted:fault=wrong-value", *ALL[2:4]]
+    (difference,) = check(remote, model, *tools, "--input", "x.npy", status=1)["differences"]
+    assert difference.startswith("planted:fault=wrong-value and the judge's estimate disagree")
+
+
+def test_a_skipped_random_output_is_not_said_to_match(remote, write_model):
+    text = branching("Relu", "float[2] y, float[2] r", "r = RandomNormalLike(x)")
+    x = np.float32([1, 2])
+    case = check(remote, folder_with(write_model, text, [x], [x, x]), *ALL[2:4], status=0)
+    assert verdicts(case) == ["undecided"]
+    assert case["tools"]["onnxruntime"]["message"] == "It matches the supplied y. Undecided: r."
+
+
+@pytest.mark.parametrize(
+    ("op", "output", "status"),
+    [
+        ("RandomNormalLike", np.float32([1, 2]), 0),
+        ("Relu", np.float64([1, 2]), 1),
+        ("Relu", np.float32([1, 2, 3]), 1),
+    ],
+)
+def test_unfit_supplied_outputs_accuse_nobody(remote, write_model, op, output, status):
+    folder = folder_with(write_model, branching(op), [np.float32([1, 2])], [output])
+    assert verdicts(check(remote, folder, *ALL[2:4], status=status)) == ["undecided"]
+
+
+def test_supplied_outputs_need_their_inputs(remote, write_model):
+    folder = folder_with(write_model, branching("Relu"), [], [np.float32([1, 2])])
+    assert "not the input 'x'" in remote.refusal("check", folder, *ALL[2:4])
+
+
+def test_a_stale_annotation_is_not_the_tools_fault(remote, write_model):
+    model = write_model("g (float[2] x) => (float[2] y) <float16[2] t> { t = Relu(x) y = Neg(t) }")
+    assert verdicts(check(remote, model, *ALL[2:], status=0)) == ["undecided", "ok"]
+
+
+@pytest.mark.parametrize("fault", ["exception", "segfault"])
+def test_a_failure_on_unvalidated_inputs_only_disagrees(remote, write_model, fault):
+    arguments = [write_model(FOREIGN), "--tool", f"planted:fault={fault}"]
+    assert verdicts(check(remote, *arguments, status=0)) == ["undecided"]
+    case = check(remote, *arguments, *ALL[2:4], status=1)
+    assert (case["disagree"], verdicts(case)) == (True, ["undecided"] * 2)
+
+
+def test_a_function_keeps_its_own_opset(remote):
+    text = """<ir_version: 8, opset_import: ["local": 1]>
+        g (float[2,3,4] x) => (float[2,3,4] y) { y = local.f(x) }
+        <domain: "local", opset_import: ["": 17]> f (a) => (b) { b = Softmax(a) }"""
+    onnx.save(onnx.parser.parse_model(text), remote.folder / "f.onnx")
+    case = check(remote, "f.onnx", *ALL[2:4], status=0)
+    assert (case["decided"], verdicts(case)) == (1, ["ok"])
+
+
+def test_an_initializer_can_be_fed_or_the_limit_is_called_ours(remote, write_model):
+    model = write_model("g (float[1] w) => (float[1] y) <float[1] w = {1}> { y = Neg(w) }")
+    np.save(remote.folder / "w.npy", np.float32([5]))
+    case = check(remote, model, *ALL[2:], "--input", "w=w.npy", status=0)
+    assert verdicts(case) == ["ok", "unsupported"]
+    assert case["tools"]["onnx-reference"]["message"].startswith("diffbench")

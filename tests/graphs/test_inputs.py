@@ -53,3 +53,11 @@ def test_images_and_scalars_depend_on_the_seed(parse):
 def test_unsuitable_inputs_get_one_line(parse, given, dims, message):
     with pytest.raises(ValueError, match=message):
         complete_feeds(parse(ENCODER), given, dims=dims)
+
+
+def test_an_integer_divisor_is_never_zero_even_in_a_branch(parse):
+    model = parse("""(int32[64] x, int32[64] z, bool c) => (int32[64] y) { y = If(c) <
+        then_branch = a () => (int32[64] p) { p = Div(x, z) },
+        else_branch = b () => (int32[64] q) { q = Neg(x) }> }""")
+    feeds = complete_feeds(model, {})
+    assert feeds["z"].all() and not feeds["x"].all()

@@ -209,3 +209,64 @@ def test_one_node_can_be_judged_alone():
     judge = judge_node(Node("Mul", ("a", "a"), ("y",)), 18, [np.float32([1.5])] * 2)
     assert judge.compare([np.float32([2.25])]).verdict == "ok"
     assert judge.compare([np.float32([2.26])]).verdict == "wrong-result"
+
+
+@pytest.mark.parametrize("junk", [None, {}, [], [np.float32([1]), np.float32([1, 2])]])
+@pytest.mark.parametrize("op", ["Relu", "custom.Relu"])
+def test_a_declared_tensor_must_be_a_tensor(judge_of, op, junk):
+    assert judge_of(graph(f"y = {op}(x)"), x=[1]).compare([junk])[:2] == ("wrong-shape", "y")
+
+
+def test_sequences_are_compared_item_by_item(judge_of):
+    judge = judge_of("(float[2] x) => (seq(float[1]) y) { y = SplitToSequence(x) }", x=[1, 2])
+    one, two = np.float32([1]), np.float32([2])
+    assert judge.unexplained_difference([[one, two]], [[one, two]]) is None
+    assert "y[1][0] is 2.0" in judge.unexplained_difference([[one, two]], [[one, one]])
+    assert "a sequence of 1" in judge.unexplained_difference([[one, two]], [[one]])
+
+
+def test_rounding_explains_only_so_much_of_a_float16_softmax(judge_of):
+    x, w = np.random.default_rng(0).standard_normal((2, 64, 64)).astype(np.float16)
+    judge = judge_of(graph("t = MatMul(x, w) y = Softmax(t)", "float16", "xw"), x=x[:4], w=w)
+    powers = np.exp(np.float64(x[:4] @ w))
+    y = np.float16(powers / powers.sum(1, keepdims=True))
+    assert judge.why_undecided.startswith("rounding alone")
+    assert judge.beyond_rounding([y]) is None
+    for junk in (NAN, 1000):
+        assert "256 of 256" in judge.beyond_rounding([np.full_like(y, junk)])
+
+
+def test_a_quantizer_may_break_a_tie_either_way_and_no_more(judge_of):
+    body = "r = Sqrt(x) p = Mul(r, r) q = QuantizeLinear(p, s) y = DequantizeLinear(q, s)"
+    judge = judge_of(graph(body, inputs="xs"), x=[0.75], s=0.3)
+    found = [judge.beyond_rounding([np.float32([y])]) for y in (0.6, 0.9, 9)]
+    assert (judge.decided, [bool(line) for line in found]) == (0, [False, False, True])
+
+
+@pytest.mark.parametrize(
+    ("body", "x"),
+    [("y = Sign(x)", NAN), ("s = Sqrt(x) p = Mul(s, s) d = Sub(p, x) y = Div(x, d)", 2)],
+)
+def test_anything_goes_at_a_pole_or_where_the_text_is_silent(judge_of, body, x):
+    judge = judge_of(graph(body), x=[x])
+    assert judge.beyond_rounding([np.float32([INF])]) is None
+    assert "unspecified" in judge.why_undecided
+
+
+def test_behind_an_unknown_operator_a_jump_forgives_all_but_garbage(judge_of):
+    judge = judge_of(graph("u = custom.Sum(x) y = Floor(u)"), x=[4])
+    four = [np.float32([4])]
+    assert judge.unexplained_difference(four, [np.float32([3])]) is None
+    assert judge.unexplained_difference(four, [np.float32([NAN])])
+    assert judge.unexplained_difference(four, [np.float32([1000])])
+
+
+@pytest.mark.parametrize(
+    ("body", "a", "b"),
+    [
+        ("u = custom.Clip(x) y = Cast<to=6>(u)", np.int32([-(2**31)]), np.int32([2**31 - 1])),
+        ("y = Cast<to=8>(x)", np.array(["1"], object), np.array(["1.0"], object)),
+    ],
+)
+def test_a_cast_that_the_text_leaves_open_is_no_disagreement(judge_of, body, a, b):
+    assert judge_of(graph(body), x=[1]).unexplained_difference([a], [b]) is None

@@ -16,7 +16,8 @@ _FOREIGN = re.compile(r"\((?:bfloat16|float[468]e\w+|u?int[24])\)")
 
 
 def run(session: Any, feeds: dict[str, Any], job: Job) -> list[Any]:
-    types = [value.type for value in (*session.get_inputs(), *session.get_outputs())]
+    overridden = [value for value in session.get_overridable_initializers() if value.name in feeds]
+    types = [value.type for value in (*session.get_inputs(), *overridden, *session.get_outputs())]
     if not _FOREIGN.search("".join(types)):
         with job.stage("run"):
             return list(session.run(None, feeds))

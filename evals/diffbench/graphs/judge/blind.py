@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from onnx import AttributeProto
+from onnx import AttributeProto, TensorProto
 
 from diffbench.graphs.dtypes import FLOATS, FROM_ONNX
 from diffbench.graphs.ir import DType, Graph, Node
@@ -44,6 +44,9 @@ def agreements(graph: Graph, evaluation: Evaluation) -> dict[str, Agreement]:
             random.update(node.outputs)
         source = node.inputs[0] if node.inputs else ""
         if source in blind and _jumps(node, dtypes.get(source)):
+            rough.update(node.outputs)
+        # ONNX does not fix the digits of a number that becomes a string.
+        if node.op == "Cast" and node.attrs.get("to") == TensorProto.STRING:
             rough.update(node.outputs)
         if any(inner.op in _ROUNDERS for inner in _with_nested(node) if inner is not node):
             rough.update(node.outputs)

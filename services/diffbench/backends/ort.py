@@ -144,6 +144,7 @@ class OnnxRuntime(Compiler):
         # One call reads, optimizes and plans the model, so there is no stage "import".
         with job.stage("compile"):
             session = self._session(job, job.serialized)
+        job.overridable = {value.name for value in session.get_overridable_initializers()}
         return lambda feeds: ort_values.run(session, feeds, job)
 
     def origin(self, error: BaseException) -> str:

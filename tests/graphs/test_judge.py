@@ -245,7 +245,11 @@ def test_a_quantizer_may_break_a_tie_either_way_and_no_more(judge_of):
 
 @pytest.mark.parametrize(
     ("body", "x"),
-    [("y = Sign(x)", NAN), ("s = Sqrt(x) p = Mul(s, s) d = Sub(p, x) y = Div(x, d)", 2)],
+    [
+        ("y = Sign(x)", NAN),
+        ("s = Sqrt(x) p = Mul(s, s) d = Sub(p, x) y = Div(x, d)", 2),
+        ("s = Sqrt(x) p = Mul(s, s) d = Sub(p, x) y = Mod<fmod=1>(x, d)", 2),
+    ],
 )
 def test_anything_goes_at_a_pole_or_where_the_text_is_silent(judge_of, body, x):
     judge = judge_of(graph(body), x=[x])

@@ -95,7 +95,7 @@ def _from_singularity(node: Node, operands: Sequence[Array]) -> Any:
     """Zero at a point that runs step over, and where a tool that hits it gets another result."""
     with np.errstate(all="ignore"):
         match node.op, operands:
-            case ("Div", [_, x]) | ("Reciprocal", [x]):
+            case ("Div" | "Mod", [_, x]) | ("Reciprocal", [x]):
                 return x
             case "Pow", [x, exponent]:
                 return np.where(exponent < 0, x, 1)

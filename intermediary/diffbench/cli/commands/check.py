@@ -8,7 +8,7 @@ from typing import Any
 from diffbench.cli import exits
 from diffbench.cli.bench import following
 from diffbench.cli.folders import RECORD_FILE, read_record
-from diffbench.cli.known import read_known
+from diffbench.cli.known import is_known, read_known
 from diffbench.cli.models import read_each, upload_options
 from diffbench.cli.output import complain, say, say_json
 from diffbench.cli.parser import DEFAULT_TOOLS
@@ -69,8 +69,10 @@ def _with_statuses(case: Report, known: Collection[str]) -> Report:
     for label, tool in case["tools"].items():
         if "id" in tool:
             if record and label == record.tool and tool["verdict"] == record.verdict:
-                tool["id"] = record.id
-            tool["status"] = "known" if tool["id"] in known else "new"
+                tool["id"], marked = record.id, is_known(record, known)
+            else:
+                marked = tool["id"] in known
+            tool["status"] = "known" if marked else "new"
     return case
 
 

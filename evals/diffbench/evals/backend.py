@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 from diffbench.graphs.ir import Case
@@ -18,6 +19,7 @@ _FAILURES = (Verdict.UNSUPPORTED, Verdict.ERROR, Verdict.CRASH, Verdict.TIMEOUT)
 @dataclass(frozen=True)
 class Observation:
     round_id: int
+    seconds: float
     verdict: Verdict
     # None unless the tool ran the model.
     outputs: list[Any] | None = None
@@ -89,10 +91,10 @@ class Backend:
             module, "run", feeds, description=description, timeout_seconds=self.timeout_seconds
         )
         self.meter[frozenset(self.overlay.items())] += answer.nanoseconds
+        observation = partial(Observation, answer.round_id, answer.nanoseconds / 1e9)
         if failure := answer.failure:
             verdict = next((v for v in _FAILURES if v.wire == failure.verdict), Verdict.ERROR)
-            return Observation(
-                answer.round_id,
+            return observation(
                 verdict,
                 message=failure.message,
                 stage=failure.stage,
@@ -102,5 +104,5 @@ class Backend:
             )
         if not isinstance(answer.output, list):
             message = "the tool's answer is not a list of outputs"
-            return Observation(answer.round_id, Verdict.ERROR, message=message, stage="run")
-        return Observation(answer.round_id, Verdict.OK, answer.output, stage="run")
+            return observation(Verdict.ERROR, message=message, stage="run")
+        return observation(Verdict.OK, answer.output, stage="run")

@@ -6,6 +6,7 @@ reduced model has it by default, so it says nothing about the cause. The others 
 are part of a finding's signature: rewording one changes the IDs of findings.
 """
 
+import sys
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 
@@ -107,8 +108,8 @@ def case_traits(case: Case, values: dict[str, Array] | None = None) -> list[Trai
 
 @lru_cache(maxsize=4)
 def judged_traits(judge: Judge) -> list[Traits]:
-    """A campaign asks for each tool, and for each purpose."""
-    return case_traits(judge.case, judge.values)
+    """A campaign asks for each tool, and keeps thousands, so the phrases are shared."""
+    return [frozenset(map(sys.intern, traits)) for traits in case_traits(judge.case, judge.values)]
 
 
 def notable(traits: Iterable[str]) -> Traits:

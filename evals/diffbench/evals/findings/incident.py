@@ -12,8 +12,10 @@ from diffbench.graphs.reduction import Reduction, reduce, reduce_nodes
 from diffbench.graphs.surgery import Uncuttable, extract
 from diffbench.sdk.verdicts import Verdict
 
-# While a hang is reduced, every trial that still hangs costs this. Confirming takes the full limit.
-_HANG_TRIAL_SECONDS = 3.0
+# A trial gets this long, or several times what the failure took. One that hangs would otherwise
+# cost the run's whole limit, which is kept for confirming.
+_TRIAL_SECONDS = 3.0
+_TRIAL_SLOWDOWN = 5
 # A failure that needs more nodes than this is a fused pattern's, or could not be narrowed down.
 _MOST_PREFIXES = 12
 
@@ -86,9 +88,9 @@ class Incident:
     ) -> "Incident":
         """`on_pass` hears of each model on the way that works."""
         best = self
-        backend = replace(self.backend, isolated=False)
-        if self.seen.verdict == Verdict.TIMEOUT:
-            backend = replace(backend, timeout_seconds=_HANG_TRIAL_SECONDS)
+        usual = 0 if self.seen.verdict == Verdict.TIMEOUT else self.seen.seconds
+        limit = max(_TRIAL_SECONDS, _TRIAL_SLOWDOWN * usual)
+        backend = replace(self.backend, isolated=False, timeout_seconds=limit)
 
         # A bug of the optimizer must stay one, and not slip into a model that never works.
         plainest = backend.on(backend.tool.description.plainest)

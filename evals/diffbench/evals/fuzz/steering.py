@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from diffbench.graphs.traits import Traits, notable
 
 # For each operator. Enough to have seen most of its dtypes and attributes work.
-_PASSES_KEPT = 128
+_PASSES_KEPT = 96
 _RULES_KEPT = 256
 # A rule may be too wide, and hide other bugs. So after this many nodes it lets one through, and
 # then waits for several times as many: the rules that turn most away are tested most.

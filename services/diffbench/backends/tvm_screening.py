@@ -263,7 +263,7 @@ def _signature(function: tirx.PrimFunc) -> tuple[list[_Parameter], dict[str, Any
             parameters.append(_Parameter(None, (name,)))
             continue
         dtype, offset = str(buffer.dtype), buffer.elem_offset
-        is_dense = not buffer.strides and type(offset) is tirx.IntImm and offset.value == 0
+        is_dense = not buffer.strides and (type(offset) is not tirx.IntImm or offset.value == 0)
         if not is_dense or dtype not in _NATIVE_DTYPES:
             return None
         parameters.append(_Parameter(dtype, tuple(map(describe, _items(buffer.shape)))))
@@ -288,6 +288,9 @@ def _with_c_signature(
     for buffer, (dtype, _) in zip(_items(function.params), parameters, strict=True):
         if dtype is not None:
             pointers.append(tirx.Var("data", _pointer_type(dtype)))
+            # A hand-written kernel takes any offset, and the machine's tensors have none.
+            if type(offset := buffer.elem_offset) is not tirx.IntImm:
+                statements.append(tirx.Bind(offset, tirx.IntImm(offset.ty.dtype, 0)))
             statements.append(tirx.DeclBuffer(buffer, data=pointers[-1]))
     body = function.body
     statements += _items(body.seq) if type(body) is tirx.SeqStmt else [body]

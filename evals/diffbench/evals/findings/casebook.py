@@ -20,7 +20,9 @@ class Casebook:
         self._written: dict[str, str] = {}
 
     def file(self, confirmed: Incident, is_minimal: bool) -> None:
-        passes = confirmed.curing_passes()
+        # On a tool that needs screening, the search costs as much as a reduction.
+        is_quick = not confirmed.backend.tool.description.screening
+        passes = confirmed.curing_passes() if is_minimal or is_quick else []
         identities = signatures(confirmed, passes, is_minimal)
         keys = list(map(short_id, identities))
         finding_id = next((self._written[key] for key in keys if key in self._written), keys[0])

@@ -23,7 +23,7 @@ from diffbench.sdk.verdicts import Verdict
 _STOCK_SHARE = 0.205
 # Confirmations count toward that, but they find nothing, so new models keep a share of their own.
 _NEW_STOCK_SHARE = 0.12
-_ALTERNATIVE_SHARE = 0.05
+_ALTERNATIVE_SHARE = 0.04
 _BACKLOG = 64
 # A generated model's tensors take kilobytes, and every job may hit the same leak at once.
 _MEMORY_LIMIT_BYTES = 2 << 30

@@ -214,3 +214,15 @@ def test_an_initializer_can_be_fed_or_the_limit_is_called_ours(remote, write_mod
     case = check(remote, model, *ALL[2:], "--input", "w=w.npy", status=0)
     assert verdicts(case) == ["ok", "unsupported"]
     assert case["tools"]["onnx-reference"]["message"].startswith("diffbench")
+
+
+def test_a_documented_approximation_accuses_nobody(remote, write_model):
+    model = write_model("""g (float[64] x) => (float[64] y)
+        <float s = {0.0971}, float t = {0.0173}, int8 z = {0}> {
+        a = QuantizeLinear(x, s, z)
+        b = DequantizeLinear(a, s, z)
+        c = QuantizeLinear(b, t, z)
+        y = DequantizeLinear(c, t, z)
+    }""")
+    (tool,) = check(remote, model, "--tool", "onnxruntime", status=0)["tools"].values()
+    assert tool["verdict"] == "undecided" and "DoubleQDQPairsRemover" in tool["message"]

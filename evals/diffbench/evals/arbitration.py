@@ -23,7 +23,7 @@ class Ruling(NamedTuple):
 
 
 def arbitrate(example: Example, raw: Observations) -> Ruling:
-    """`raw` holds each tool's answer, by label, before any judgement."""
+    """`raw` holds each tool's answer, by label, with only the judge's verdict on its outputs."""
     ran = [label for label, seen in raw.items() if seen.outputs is not None]
     observed, differences = {}, []
     for label, seen in raw.items():
@@ -72,10 +72,9 @@ def _may_be_the_inputs(example: Example, seen: Observation) -> bool:
 
 def _with_outputs_judged(example: Example, seen: Observation) -> Observation:
     judge, outputs = example.judge, seen.outputs or []
-    seen = seen.judged(judge)
     if seen.verdict.accuses:
         return seen
-    if seen.verdict == Verdict.UNDECIDED and not judge.invalid:
+    if seen.verdict == Verdict.UNDECIDED and not judge.decided and not judge.invalid:
         seen = replace(seen, message=f"No output values were decided: {judge.why_undecided}.")
     trusted = _trusted_outputs(example)
     supplied = _overlaid(example, trusted, outputs)

@@ -1,7 +1,7 @@
 """Runs an ONNX model on a tool, and says what came of it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -65,7 +65,21 @@ class Backend:
         return replace(self, overlay={**self.overlay, **overlay})
 
     def observe(self, judge: Judge) -> Observation:
-        return self.run_case(judge.case).judged(judge)
+        return self.judged(self.run_case(judge.case), judge)
+
+    def without(self, passes: Iterable[str]) -> Self:
+        disabled = [*self.settings.get("disable", "").split("+"), *passes]
+        return self.on({"disable": "+".join(filter(None, disabled))})
+
+    def judged(self, seen: Observation, judge: Judge) -> Observation:
+        """Wrong values are excused if they come from a pass that approximates by design."""
+        seen, passes = seen.judged(judge), self.tool.description.approximating_passes
+        if seen.verdict != Verdict.WRONG_RESULT or not passes:
+            return seen
+        if self.without(passes).run_case(judge.case).judged(judge).verdict != Verdict.OK:
+            return seen
+        message = f"{seen.message} That is by the design of {' or '.join(passes)}."
+        return replace(seen, verdict=Verdict.UNDECIDED, message=message)
 
     def run_case(self, case: Case) -> Observation:
         return self.run(OnnxModel(serialized=to_model(case.graph).SerializeToString()), case.feeds)

@@ -62,7 +62,10 @@ class Check(Eval[UploadOptions]):
         with ThreadPoolExecutor(len(backends)) as pool:
             answers = [pool.submit(b.run, example.model, feeds, upload.name) for b in backends]
             decided = judge.decided
-            raw = {b.tool.label: a.result() for b, a in zip(backends, answers, strict=True)}
+            raw = {
+                b.tool.label: b.judged(a.result(), judge)
+                for b, a in zip(backends, answers, strict=True)
+            }
         observed, differences, closeness = arbitrate(example, raw)
         tools = {}
         for backend in backends:

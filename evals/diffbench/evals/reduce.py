@@ -34,7 +34,7 @@ class Reduce(Eval[UploadOptions]):
 
 def _reduce(session: Session, backend: Backend, example: Example) -> str:
     judge = example.judge
-    seen = backend.run(example.model, judge.case.feeds).judged(judge)
+    seen = backend.judged(backend.run(example.model, judge.case.feeds), judge)
     if not seen.verdict.accuses:
         return f"{seen.verdict}, so there is nothing to reduce"
     # The reducer's models lack the file's annotations, functions and node names.

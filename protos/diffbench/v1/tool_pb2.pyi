@@ -183,6 +183,7 @@ class DescribeResponse(_message.Message):
     ALTERNATIVES_FIELD_NUMBER: _builtins.int
     PLAINEST_FIELD_NUMBER: _builtins.int
     REPRODUCER_FIELD_NUMBER: _builtins.int
+    APPROXIMATING_PASSES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A label. It may change without breaking a series."""
     id: _builtins.str
@@ -220,6 +221,10 @@ class DescribeResponse(_message.Message):
 
     @_builtins.property
     def reproducer(self) -> Global___Reproducer: ...
+    @_builtins.property
+    def approximating_passes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Passes that change values by documented design. What they alone change accuses nobody."""
+
     def __init__(
         self,
         *,
@@ -235,10 +240,11 @@ class DescribeResponse(_message.Message):
         alternatives: _abc.Iterable[Global___Overlay] | None = ...,
         plainest: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         reproducer: Global___Reproducer | None = ...,
+        approximating_passes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "reproducer", b"reproducer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "capabilities", b"capabilities", "device", b"device", "id", b"id", "name", b"name", "passes", b"passes", "plainest", b"plainest", "reproducer", b"reproducer", "screening", b"screening", "settings", b"settings", "threads", b"threads", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "approximating_passes", b"approximating_passes", "capabilities", b"capabilities", "device", b"device", "id", b"id", "name", b"name", "passes", b"passes", "plainest", b"plainest", "reproducer", b"reproducer", "screening", b"screening", "settings", b"settings", "threads", b"threads", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

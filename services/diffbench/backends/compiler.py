@@ -51,6 +51,7 @@ class Compiler(ABC):
     environment: ClassVar[Settings] = {}
     settings: ClassVar[tuple[Setting, ...]] = ()
     passes: ClassVar[tuple[str, ...]] = ()
+    approximating_passes: ClassVar[tuple[str, ...]] = ()
     plainest: ClassVar[Settings] = {}
     # Regular expressions that find a clean refusal in "ExceptionType: message".
     refusals: ClassVar[tuple[str, ...]] = ()

@@ -102,6 +102,8 @@ class OnnxRuntime(Compiler):
         DISABLE,
     )
     passes = tuple(_PASSES.split())
+    # It drops one of two roundings, and has a session option that switches it off.
+    approximating_passes = ("DoubleQDQPairsRemover",)
     plainest: ClassVar[Settings] = {"opt": "off"}
     refusals = _REFUSALS
 

@@ -47,6 +47,7 @@ class Supervisor(Tool):
                 ],
                 threads=THREADS,
                 passes=compiler.passes,
+                approximating_passes=compiler.approximating_passes,
                 screening=self._screening,
                 alternatives=[pb.Overlay(settings=s) for s in compiler.alternatives(settings)],
                 plainest=compiler.plainest,

@@ -64,8 +64,7 @@ class Incident:
         suspects = [name for name in backend.tool.description.passes if name not in already]
 
         def cure(passes: list[str]) -> bool:
-            disable = "+".join(filter(None, [*already, *passes]))
-            return not backend.on({"disable": disable}).observe(self.judge).verdict.accuses
+            return not backend.without(passes).observe(self.judge).verdict.accuses
 
         hopeless = self.seen.stage == "import" or self.seen.verdict == Verdict.TIMEOUT
         if hopeless or not suspects or not cure(suspects):

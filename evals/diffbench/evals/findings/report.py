@@ -17,7 +17,7 @@ _WORDING = {
     Verdict.WRONG_DTYPE: "wrong dtype",
     Verdict.ERROR: "error on a valid model",
     Verdict.CRASH: "crash",
-    Verdict.TIMEOUT: "hang",
+    Verdict.TIMEOUT: "timeout",
 }
 _TITLE_OPERATORS = 5
 _TITLE_TRAITS = 4

@@ -198,10 +198,17 @@ def _quantize_doubt(
     return unsure | _tips(call, quotient, slack, offset)
 
 
+def _quantized_shape(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Shape:
+    shape = _shape(call, x, scale, zero)
+    if x.shape == scale.shape == (1,):
+        raise Unspecified("a vector is quantized per tensor, for which the scale is a scalar")
+    return shape
+
+
 declare(
     "QuantizeLinear",
     draw=_draw_quantize,
-    shape=_shape,
+    shape=_quantized_shape,
     dtype=_quantized_dtype,
     meaning=_quantize,
     doubt=_quantize_doubt,

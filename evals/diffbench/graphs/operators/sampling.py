@@ -231,6 +231,9 @@ def _draw_roi_align(b: Builder) -> Draft:
         mode="max" if b.chance(0.05) else "avg",
         coordinate_transformation_mode=b.choice(_ROI_TRANSFORMS),
     )
+    transform = attrs.get("coordinate_transformation_mode", "half_pixel")
+    if b.has("coordinate_transformation_mode") and transform == "half_pixel":
+        attrs.pop("spatial_scale", None)
     boxes = []
     for _ in range(count):
         starts = [b.real(0, length - 1) for length in x.shape[:1:-1]]
@@ -283,6 +286,9 @@ def _roi_align_error(call: Call, y: Array, x: Estimate, rois: Estimate, images: 
     # By the text, "max" takes the largest sample; by the conformance case, the largest weighted
     # corner of any sample.
     if call["mode"] == "max":
+        return np.full(y.shape, np.nan)
+    # The text does not say whether the half pixel is taken off before or after scaling.
+    if call.get("coordinate_transformation_mode") == "half_pixel" and call["spatial_scale"] != 1:
         return np.full(y.shape, np.nan)
     unit, _, ceiling = coarsest(FLOAT32, x.dtype)
     drift = unit * max(x.value.shape[2:]) + np.max(rois.error, initial=0) * call["spatial_scale"]

@@ -106,6 +106,7 @@ class GenDiceBug(OnnxRuntime):
     id = "5d0c7a0e-3f0b-4b8e-9a55-6c1de2f4b7a3"
     packages = ("onnxruntime", "planted")
     settings = (Setting("kind", "The kind of bug.", ("none", *KINDS), "none"),)
+    approximating_passes = ()
     passes = ()
     plainest = {}  # noqa: RUF012
 

@@ -33,10 +33,6 @@ class Verdict(StrEnum):
         return self not in (Verdict.OK, Verdict.UNSUPPORTED, Verdict.UNDECIDED)
 
     @property
-    def is_wrong_output(self) -> bool:
-        return self in (Verdict.WRONG_RESULT, Verdict.WRONG_SHAPE, Verdict.WRONG_DTYPE)
-
-    @property
     def wire(self) -> tool_pb2.Verdict.ValueType:
         return tool_pb2.Verdict.Value(f"VERDICT_{self.name}")
 

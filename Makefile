@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS ?= protos
 
-.PHONY: fuzz test test-online lint protos check-protos constraints
+.PHONY: fuzz test test-online test-pytorch lint protos check-protos constraints
 
 # Exit status 1 means that the campaign found bugs, which is what this target is for.
 fuzz: $(VENV)/.base
@@ -15,6 +15,11 @@ test: $(VENV)/.dev
 # These download packages and real models.
 test-online: $(VENV)/.dev
 	$(BIN)/pytest -n 2 tests/online
+
+# PyPI's torch is a 3 GB download.
+test-pytorch: $(VENV)/.dev
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[pytorch]'
+	$(BIN)/pytest tests/pytorch
 
 lint: $(VENV)/.dev check-protos
 	$(BIN)/ruff check
@@ -36,7 +41,7 @@ check-protos: $(VENV)/.dev
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(PYTHON) -m venv "$$fresh" && \
-	"$$fresh/bin/pip" install -q -e '.[dev]' && \
+	"$$fresh/bin/pip" install -q -e '.[dev,all]' && \
 	"$$fresh/bin/pip" freeze --exclude-editable > constraints.txt
 
 $(BIN)/python:

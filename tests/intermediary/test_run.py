@@ -12,7 +12,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from diffbench.evals.hello import Hello
+from diffbench.evals.autodiff.hello import Hello
 from diffbench.intermediary.registry import Registry
 from diffbench.intermediary.service import serve_intermediary
 from diffbench.sdk import values, wire

@@ -32,12 +32,18 @@ class RunRequest(_message.Message):
     OPTIONS_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    WHOLE_ROUNDS_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
     eval: _builtins.str
     """A registered eval."""
     jobs: _builtins.int
     """For a campaign; 0 for one job per registered process of the eval."""
     timeout_seconds: _builtins.float
     """The limit on one round; 0 for the default."""
+    whole_rounds: _builtins.bool
+    """Stream each round whole, with its input, output and every timing. These are not stored."""
+    label: _builtins.str
+    """The revision under test, such as a commit or a build number. Stored with the results."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each a registered name, a name with settings ("onnxruntime:opt=off") or "grpc://host:port"."""
@@ -52,10 +58,12 @@ class RunRequest(_message.Message):
         options: _value_pb2.Struct | None = ...,
         jobs: _builtins.int = ...,
         timeout_seconds: _builtins.float = ...,
+        whole_rounds: _builtins.bool = ...,
+        label: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["eval", b"eval", "jobs", b"jobs", "options", b"options", "timeout_seconds", b"timeout_seconds", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["eval", b"eval", "jobs", b"jobs", "label", b"label", "options", b"options", "timeout_seconds", b"timeout_seconds", "tools", b"tools", "whole_rounds", b"whole_rounds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -168,7 +176,7 @@ Global___RunStarted: _TypeAlias = RunStarted  # noqa: Y015
 
 @_typing.final
 class RoundRecord(_message.Message):
-    """A Define or Evaluate round, without its bulk."""
+    """A Define or Evaluate round."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -179,6 +187,10 @@ class RoundRecord(_message.Message):
     NANOSECONDS_FIELD_NUMBER: _builtins.int
     TIMINGS_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    MODULE_FIELD_NUMBER: _builtins.int
+    UNANSWERED_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     tool: _builtins.str
     function: _builtins.str
@@ -186,12 +198,22 @@ class RoundRecord(_message.Message):
     description: _builtins.str
     nanoseconds: _builtins.int
     """Measured by the intermediary around the call."""
+    module: _builtins.str
+    """Empty for an ONNX model."""
+    unanswered: _builtins.bool
+    """The tool's service failed, or passed the limit. The run ends with this round."""
     @_builtins.property
     def timings(self) -> _containers.RepeatedCompositeFieldContainer[_tool_pb2.Timing]:
         """Measured inside the tool."""
 
     @_builtins.property
     def failure(self) -> _tool_pb2.Failure: ...
+    @_builtins.property
+    def input(self) -> _value_pb2.Value:
+        """Only with `whole_rounds`."""
+
+    @_builtins.property
+    def output(self) -> _value_pb2.Value: ...
     def __init__(
         self,
         *,
@@ -202,10 +224,14 @@ class RoundRecord(_message.Message):
         nanoseconds: _builtins.int = ...,
         timings: _abc.Iterable[_tool_pb2.Timing] | None = ...,
         failure: _tool_pb2.Failure | None = ...,
+        module: _builtins.str = ...,
+        unanswered: _builtins.bool = ...,
+        input: _value_pb2.Value | None = ...,
+        output: _value_pb2.Value | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "input", b"input", "output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "failure", b"failure", "function", b"function", "id", b"id", "nanoseconds", b"nanoseconds", "timings", b"timings", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "failure", b"failure", "function", b"function", "id", b"id", "input", b"input", "module", b"module", "nanoseconds", b"nanoseconds", "output", b"output", "timings", b"timings", "tool", b"tool", "unanswered", b"unanswered"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -36,6 +36,8 @@ class _CapabilityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Capability
     """Evaluate accepts a module in place of a handle."""
     CAPABILITY_BLOBS: _Capability.ValueType  # 3
     """PutBlob works, and models may name blobs."""
+    CAPABILITY_ANALYSES: _Capability.ValueType  # 4
+    """The tool wants Analyse called, as a bridge to GradBench's JSON does."""
 
 class Capability(_Capability, metaclass=_CapabilityEnumTypeWrapper): ...
 
@@ -48,6 +50,8 @@ CAPABILITY_ONE_SHOT: Capability.ValueType  # 2
 """Evaluate accepts a module in place of a handle."""
 CAPABILITY_BLOBS: Capability.ValueType  # 3
 """PutBlob works, and models may name blobs."""
+CAPABILITY_ANALYSES: Capability.ValueType  # 4
+"""The tool wants Analyse called, as a bridge to GradBench's JSON does."""
 Global___Capability: _TypeAlias = Capability  # noqa: Y015
 
 class _Verdict:
@@ -529,10 +533,15 @@ class EvaluateRequest(_message.Message):
     FUNCTION_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    ROUND_ID_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
     handle: _builtins.str
     function: _builtins.str
     timeout_seconds: _builtins.float
     """How long the work may take; 0 for the tool's own limit."""
+    round_id: _builtins.int
+    """The round's ID and description, for a tool that keeps a log. The intermediary sets them."""
+    description: _builtins.str
     @_builtins.property
     def module(self) -> Global___Module:
         """Defined, evaluated and released in this one call. Needs CAPABILITY_ONE_SHOT."""
@@ -547,10 +556,12 @@ class EvaluateRequest(_message.Message):
         function: _builtins.str = ...,
         input: _value_pb2.Value | None = ...,
         timeout_seconds: _builtins.float = ...,
+        round_id: _builtins.int = ...,
+        description: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["handle", b"handle", "input", b"input", "module", b"module", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["function", b"function", "handle", b"handle", "input", b"input", "module", b"module", "target", b"target", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "function", b"function", "handle", b"handle", "input", b"input", "module", b"module", "round_id", b"round_id", "target", b"target", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["handle", "module"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
@@ -663,6 +674,58 @@ class PutBlobResponse(_message.Message):
 Global___PutBlobResponse: _TypeAlias = PutBlobResponse  # noqa: Y015
 
 @_typing.final
+class AnalyseRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROUND_ID_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    round_id: _builtins.int
+    """That of the Evaluate that was judged."""
+    verdict: Global___Verdict.ValueType
+    message: _builtins.str
+    timeout_seconds: _builtins.float
+    """How long the call may take; 0 for the tool's own limit."""
+    def __init__(
+        self,
+        *,
+        round_id: _builtins.int = ...,
+        verdict: Global___Verdict.ValueType = ...,
+        message: _builtins.str = ...,
+        timeout_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "round_id", b"round_id", "timeout_seconds", b"timeout_seconds", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnalyseRequest: _TypeAlias = AnalyseRequest  # noqa: Y015
+
+@_typing.final
+class AnalyseResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FAILURE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def failure(self) -> Global___Failure:
+        """Set if the tool ran out of time."""
+
+    def __init__(
+        self,
+        *,
+        failure: Global___Failure | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnalyseResponse: _TypeAlias = AnalyseResponse  # noqa: Y015
+
+@_typing.final
 class Timing(_message.Message):
     """Measured inside the tool, one sample per repetition."""
 
@@ -670,7 +733,12 @@ class Timing(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     NANOSECONDS_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    count: _builtins.int
+    """Set only in a run's events, where 1,001 evenly spaced quantiles stand for a longer list: the
+    length of that list. Results keep every sample.
+    """
     @_builtins.property
     def nanoseconds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
@@ -678,10 +746,11 @@ class Timing(_message.Message):
         *,
         name: _builtins.str = ...,
         nanoseconds: _abc.Iterable[_builtins.int] | None = ...,
+        count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "nanoseconds", b"nanoseconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "name", b"name", "nanoseconds", b"nanoseconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

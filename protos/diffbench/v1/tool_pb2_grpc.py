@@ -64,6 +64,11 @@ class ToolServiceStub:
                 request_serializer=diffbench_dot_v1_dot_tool__pb2.PutBlobRequest.SerializeToString,
                 response_deserializer=diffbench_dot_v1_dot_tool__pb2.PutBlobResponse.FromString,
                 _registered_method=True)
+        self.Analyse = channel.unary_unary(
+                '/diffbench.v1.ToolService/Analyse',
+                request_serializer=diffbench_dot_v1_dot_tool__pb2.AnalyseRequest.SerializeToString,
+                response_deserializer=diffbench_dot_v1_dot_tool__pb2.AnalyseResponse.FromString,
+                _registered_method=True)
 
 
 class ToolServiceServicer:
@@ -111,6 +116,13 @@ class ToolServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Analyse(self, request, context):
+        """Hears how the eval judged an answer. Needs CAPABILITY_ANALYSES.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ToolServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -138,6 +150,11 @@ def add_ToolServiceServicer_to_server(servicer, server):
                     servicer.PutBlob,
                     request_deserializer=diffbench_dot_v1_dot_tool__pb2.PutBlobRequest.FromString,
                     response_serializer=diffbench_dot_v1_dot_tool__pb2.PutBlobResponse.SerializeToString,
+            ),
+            'Analyse': grpc.unary_unary_rpc_method_handler(
+                    servicer.Analyse,
+                    request_deserializer=diffbench_dot_v1_dot_tool__pb2.AnalyseRequest.FromString,
+                    response_serializer=diffbench_dot_v1_dot_tool__pb2.AnalyseResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -280,6 +297,33 @@ class ToolService:
             '/diffbench.v1.ToolService/PutBlob',
             diffbench_dot_v1_dot_tool__pb2.PutBlobRequest.SerializeToString,
             diffbench_dot_v1_dot_tool__pb2.PutBlobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Analyse(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/diffbench.v1.ToolService/Analyse',
+            diffbench_dot_v1_dot_tool__pb2.AnalyseRequest.SerializeToString,
+            diffbench_dot_v1_dot_tool__pb2.AnalyseResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -52,6 +52,8 @@ class ToolServiceStub:
     """Receives one chunk of a large file. Needs CAPABILITY_BLOBS.
     INVALID_ARGUMENT if the finished file does not match its digest.
     """
+    Analyse: _grpc.UnaryUnaryMultiCallable[_tool_pb2.AnalyseRequest, _tool_pb2.AnalyseResponse]
+    """Hears how the eval judged an answer. Needs CAPABILITY_ANALYSES."""
 
 @_typing.type_check_only
 class ToolServiceAsyncStub(ToolServiceStub):
@@ -77,6 +79,8 @@ class ToolServiceAsyncStub(ToolServiceStub):
     """Receives one chunk of a large file. Needs CAPABILITY_BLOBS.
     INVALID_ARGUMENT if the finished file does not match its digest.
     """
+    Analyse: _aio.UnaryUnaryMultiCallable[_tool_pb2.AnalyseRequest, _tool_pb2.AnalyseResponse]  # type: ignore[assignment]
+    """Hears how the eval judged an answer. Needs CAPABILITY_ANALYSES."""
 
 class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
     """A thing under test: an ONNX compiler, an autodiff library, a hand-written baseline.
@@ -129,5 +133,13 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         """Receives one chunk of a large file. Needs CAPABILITY_BLOBS.
         INVALID_ARGUMENT if the finished file does not match its digest.
         """
+
+    @_abc_1.abstractmethod
+    def Analyse(
+        self,
+        request: _tool_pb2.AnalyseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.AnalyseResponse, _abc.Awaitable[_tool_pb2.AnalyseResponse]]:
+        """Hears how the eval judged an answer. Needs CAPABILITY_ANALYSES."""
 
 def add_ToolServiceServicer_to_server(servicer: ToolServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -57,6 +57,8 @@ class Client:
         *,
         jobs: int = 0,
         timeout_seconds: float = 0,
+        whole_rounds: bool = False,
+        label: str = "",
     ) -> "Run":
         request = pb.RunRequest(
             eval=eval_name,
@@ -64,6 +66,8 @@ class Client:
             options=encode_struct(options or {}),
             jobs=jobs,
             timeout_seconds=timeout_seconds,
+            whole_rounds=whole_rounds,
+            label=label,
         )
         return Run(self._stub, request)
 

@@ -1,0 +1,1 @@
+"""GradBench's twelve autodiff evals."""

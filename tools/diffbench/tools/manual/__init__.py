@@ -1,0 +1,1 @@
+"""The baseline whose derivatives are written by hand."""

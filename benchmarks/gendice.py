@@ -23,7 +23,7 @@ from unittest.mock import patch
 import numpy as np
 import onnx
 
-from diffbench.cli.parser import GENDICE_GLUE
+from diffbench.cli.grammar.graphs import GENDICE_GLUE
 from diffbench.cli.workers import COLLECTOR_THRESHOLD
 from diffbench.graphs.metrics.corpus import GRAPH_LEVEL, Corpus
 from diffbench.graphs.metrics.outline import model_outline

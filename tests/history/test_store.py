@@ -26,7 +26,7 @@ def add_run(path, run_id, name):
     with closing(Store(str(path))) as store:
         store.add_run(RunStarted(run_id=run_id, eval="e"), "id", Struct())
         case = benchmark_case(name, model_id="m", input_id={"n": 1}, expected_output_id="o")
-        store.add_event(run_id, 1, Event(), Result(benchmark=case, verdict=Verdict.OK.wire))
+        store.add_events(run_id, 1, [Event()], Result(benchmark=case, verdict=Verdict.OK.wire))
 
 
 def test_the_migrations_build_the_declared_schema(path):
@@ -52,7 +52,7 @@ def test_writers_that_start_together_lose_nothing(path):
 def test_a_finding_comes_back_whole(path):
     add_run(path, "a", "n")
     store, finding = Store(str(path)), Finding(id="f", count=1, artifacts={"repro.py": b"pass"})
-    store.add_event("a", 2, Event(finding=finding), None)
+    store.add_events("a", 2, [Event(finding=finding)], None)
     assert store.findings("a", with_artifacts=True) == [finding]
     assert not store.events("a")[-1].finding.artifacts
 

@@ -55,10 +55,10 @@ def write_event(log: TextIO, event: Event) -> None:
 class Follower:
     """Starts runs and yields their events. The first Ctrl-C lets a run hand in what it has."""
 
-    def __init__(self, client: Client, timeout_seconds: float, log: TextIO | None) -> None:
+    def __init__(self, client: Client, arguments: Namespace, log: TextIO | None) -> None:
         self.client = client
         self.interrupted = False
-        self._timeout_seconds = timeout_seconds
+        self._terms = {"timeout_seconds": arguments.timeout, "label": arguments.label}
         self._log = log
         self._run: Run | None = None
 
@@ -75,9 +75,7 @@ class Follower:
     def events(
         self, eval_name: str, tools: Sequence[str], options: Mapping[str, object], jobs: int = 0
     ) -> Iterator[Event]:
-        self._run = self.client.run(
-            eval_name, tools, options, jobs=jobs, timeout_seconds=self._timeout_seconds
-        )
+        self._run = self.client.run(eval_name, tools, options, jobs=jobs, **self._terms)
         try:
             for event in self._run:
                 if event.HasField("started"):
@@ -116,4 +114,4 @@ def following(
 ) -> Iterator[Follower]:
     # The log is opened last, so that a mistyped tool does not empty an earlier one.
     with connect(arguments, evals, tools) as client, open_log(arguments.log) as log:
-        yield Follower(client, arguments.timeout, log)
+        yield Follower(client, arguments, log)

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from diffbench.cli.folders import Record
+from diffbench.cli.grammar.graphs import KNOWN_FILE
 from diffbench.cli.output import plain
-from diffbench.cli.parser import KNOWN_FILE
 from diffbench.sdk.errors import BadInput
 from diffbench.v1.result_pb2 import Finding
 

@@ -45,20 +45,23 @@ class Store:
         with self._engine.begin() as connection:
             connection.execute(insert(tables.runs), row)
 
-    def add_event(self, run_id: str, position: int, event: Event, result: Result | None) -> None:
-        """Also stores what the event implies: a finding, or a run's outcome and final counts."""
+    def add_events(
+        self, run_id: str, first_position: int, events: Sequence[Event], result: Result | None
+    ) -> None:
+        """Also stores what an event implies: a finding, or a run's outcome and final counts."""
         with self._engine.begin() as connection:
             if result:
                 _add_result(connection, run_id, result)
-            if event.HasField("finding"):
-                _add_finding(connection, run_id, event.finding)
-                event = Event(
-                    elapsed_nanoseconds=event.elapsed_nanoseconds, finding=bare(event.finding)
-                )
-            if event.HasField("finished"):
-                _finish(connection, run_id, event)
-            row = {"run_id": run_id, "position": position, "event": event.SerializeToString()}
-            connection.execute(insert(tables.events), row)
+            for position, event in enumerate(events, first_position):
+                if event.HasField("finding"):
+                    _add_finding(connection, run_id, event.finding)
+                    event = Event(
+                        elapsed_nanoseconds=event.elapsed_nanoseconds, finding=bare(event.finding)
+                    )
+                if event.HasField("finished"):
+                    _finish(connection, run_id, event)
+                row = {"run_id": run_id, "position": position, "event": event.SerializeToString()}
+                connection.execute(insert(tables.events), row)
 
     def runs(self, limit: int) -> list[StoredRun]:
         query = select(tables.runs).order_by(tables.runs.c.started_at.desc()).limit(limit)

@@ -1,12 +1,16 @@
 """Relays one job: the stream on which one process of an eval drives its rounds."""
 
 import asyncio
+import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
 
+from diffbench.intermediary import records
 from diffbench.intermediary.journal import Journal
+from diffbench.intermediary.patience import Patience
 from diffbench.intermediary.tool_link import ToolLink
 from diffbench.sdk import blobs, wire
 from diffbench.sdk.errors import BenchFailure
@@ -18,9 +22,20 @@ from diffbench.v1.eval_pb2_grpc import EvalServiceStub
 from diffbench.v1.intermediary_pb2 import Event, RoundRecord
 from diffbench.v1.value_pb2 import Struct
 
+# The timeout is chosen for the tool. An eval gets this much more to start, or to validate.
+_EVAL_SECONDS = 10
+
 
 class TimedOut(Exception):
-    """A round of a timed run passed the limit. The tool may still be busy, so the run ends."""
+    """A timed run passed the limit. The tool or the eval may still be busy, so the run ends."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the client asked of the relay."""
+
+    timeout_seconds: float
+    whole_rounds: bool
 
 
 class Job:
@@ -28,6 +43,7 @@ class Job:
         self,
         definition: pb.EvalServiceDefineResponse,
         start: pb.Start,
+        terms: Terms,
         tools: Mapping[str, ToolLink],
         journal: Journal,
         store: blobs.BlobStore,
@@ -36,11 +52,16 @@ class Job:
         self._name = f"eval {definition.name}"
         self._mode = definition.mode
         self._index = start.job
+        self._terms = terms
+        is_timed = self._mode == pb.MODE_TIMED
+        self._patience = Patience(terms.timeout_seconds + _EVAL_SECONDS if is_timed else math.inf)
         self._tools = tools
         self._journal = journal
         self._blobs = store
         self._share = share
         self._records: dict[int, RoundRecord] = {}
+        # By tool and handle.
+        self._modules: dict[tuple[str, str], str] = {}
         # One writer serves the stream. A string is a blob, read only as fast as it can be sent.
         self._outbox: asyncio.Queue[ToEval | str] = asyncio.Queue()
         self.send(ToEval(start=start))
@@ -53,11 +74,17 @@ class Job:
             stream = EvalServiceStub(channel).Evaluate()
             async with asyncio.TaskGroup() as tasks:
                 writer = tasks.create_task(self._write(stream))
+                watcher = tasks.create_task(self._watch())
                 try:
                     await self._read(stream, tasks)
                 except grpc.RpcError as error:
                     raise wire.translate(error, self._name) from None
                 writer.cancel()
+                watcher.cancel()
+
+    async def _watch(self) -> None:
+        await self._patience.run_out()
+        raise TimedOut(f"{self._name} said nothing for {self._patience.seconds:g} s")
 
     async def _write(self, stream: grpc.aio.StreamStreamCall[ToEval, Any]) -> None:
         try:
@@ -78,8 +105,10 @@ class Job:
         tasks: asyncio.TaskGroup,
     ) -> None:
         async for message in stream:
+            self._patience.renew()
             match message.WhichOneof("kind"):
                 case "round":
+                    await self._journal.flush()
                     tasks.create_task(self._relay(message.round))
                 case "analysis":
                     await self._analyse(message.analysis)
@@ -100,27 +129,36 @@ class Job:
     async def _relay(self, round_: pb.Round) -> None:
         if round_.tool not in self._tools:
             raise BenchFailure(f"{self._name} asked for {round_.tool!r}, which is not in the run")
-        reply = await self._tools[round_.tool].relay(round_)
-        if self._mode != pb.MODE_CAMPAIGN and reply.WhichOneof("response") in _LOGGED:
-            await self._log(round_, reply)
-        self.send(ToEval(reply=reply))
+        is_logged = self._mode != pb.MODE_CAMPAIGN and round_.WhichOneof("request") in _LOGGED
+        message = ToEval()
+        reply = message.reply
+        try:
+            with self._patience.paused():
+                await self._tools[round_.tool].relay(round_, reply)
+        except BenchFailure:
+            if is_logged:
+                self._log(round_, reply, unanswered=True)
+            raise
+        if is_logged:
+            self._log(round_, reply)
+        self.send(message)
 
-    async def _log(self, round_: pb.Round, reply: pb.Reply) -> None:
-        is_define = reply.HasField("define")
-        response = reply.define if is_define else reply.evaluate
-        record = self._records[round_.id] = RoundRecord(
-            id=round_.id,
-            tool=round_.tool,
-            function=round_.evaluate.function,
-            description=round_.description,
-            nanoseconds=reply.nanoseconds,
-            timings=response.timings,
-            failure=response.failure if response.HasField("failure") else None,
-        )
-        await self._journal.add(Event(round=record))
-        if self._mode == pb.MODE_TIMED and record.HasField("failure"):
-            if record.failure.verdict == Verdict.TIMEOUT.wire:
-                raise TimedOut(f"{record.tool}: {record.failure.message}")
+    def _log(self, round_: pb.Round, reply: pb.Reply, unanswered: bool = False) -> None:
+        is_define = round_.HasField("define")
+        module = (round_.define if is_define else round_.evaluate).module.name
+        if reply.define.handle:
+            self._modules[round_.tool, reply.define.handle] = module
+        module = self._modules.get((round_.tool, round_.evaluate.handle), module)
+        record = self._records[round_.id] = records.record_of(round_, reply, module)
+        has_failed = self._mode == pb.MODE_TIMED and record.HasField("failure")
+        timed_out = has_failed and record.failure.verdict == Verdict.TIMEOUT.wire
+        record.unanswered = unanswered or timed_out
+        stored = records.compact(record)
+        is_whole = self._terms.whole_rounds
+        self._journal.hold(stored, records.whole(record, round_, reply) if is_whole else stored)
+        if timed_out:
+            raise TimedOut(f"{record.tool}: {record.failure.message}")
+        if has_failed:
             self._journal.note(
                 result_pb2.OUTCOME_UNDEFINED if is_define else result_pb2.OUTCOME_FAILURE
             )
@@ -129,7 +167,11 @@ class Job:
         record = self._records.get(analysis.round_id)
         if record is None or not analysis.verdict:
             raise BenchFailure(f"{self._name} sent an analysis with no verdict or no logged round")
-        await self._journal.analysis(analysis, record, self._tools[record.tool].participant)
+        tool = self._tools[record.tool]
+        with self._patience.paused():
+            await self._journal.analysis(analysis, record, tool.participant)
+            if failure := await tool.tell(analysis):
+                raise TimedOut(f"{record.tool}: {failure.message}")
 
 
 _LOGGED = ("define", "evaluate")

@@ -30,6 +30,8 @@ class Journal:
         self._writer = writer
         self._start = time.perf_counter_ns()
         self._position = 0
+        # Each as it is stored, and as it is streamed.
+        self._held: list[tuple[Event, Event]] = []
         self._ledger = Ledger()
         self._counters: dict[int, Mapping[str, float]] = {}
         self._outcomes = {pb.OUTCOME_SUCCESS}
@@ -43,12 +45,25 @@ class Journal:
         await self.add(Event(started=started))
 
     async def add(self, event: Event, result: Result | None = None) -> None:
+        self._held.append((self._stamped(event), event))
+        await self.flush(result)
+
+    def hold(self, stored: RoundRecord, streamed: RoundRecord) -> None:
+        """A round waits for its analysis, so that the two take one transaction."""
+        event = self._stamped(Event(round=stored))
+        stamp = event.elapsed_nanoseconds
+        self._held.append((event, Event(elapsed_nanoseconds=stamp, round=streamed)))
+
+    async def flush(self, result: Result | None = None) -> None:
         """A client hears of nothing that is not stored yet."""
-        self._position += 1
-        await self._write(
-            self._store.add_event, self._run_id, self._position, self._stamped(event), result
-        )
-        self.events.put_nowait(event)
+        held, self._held = self._held, []
+        if not held:
+            return
+        first, self._position = self._position + 1, self._position + len(held)
+        events = [stored for stored, _ in held]
+        await self._write(self._store.add_events, self._run_id, first, events, result)
+        for _, streamed in held:
+            self.events.put_nowait(streamed)
 
     async def analysis(
         self, analysis: pb.Analysis, round_: RoundRecord, tool: pb.Participant
@@ -63,6 +78,7 @@ class Journal:
             message=analysis.message,
             nanoseconds=round_.nanoseconds,
             timings=round_.timings,
+            peak_memory_bytes=round_.peak_memory_bytes,
         )
         result.benchmark.identifiers.MergeFrom(encode_struct(tool_identifiers(tool)))
         await self.add(Event(analysis=analysis), result)

@@ -11,7 +11,7 @@ import grpc
 
 from diffbench.history.store import Store
 from diffbench.intermediary.gate import Gate
-from diffbench.intermediary.job import Job, TimedOut
+from diffbench.intermediary.job import Job, Terms, TimedOut
 from diffbench.intermediary.journal import Journal
 from diffbench.intermediary.registry import Registry
 from diffbench.intermediary.tool_link import ToolLink, UnfitTool
@@ -65,17 +65,19 @@ class Run:
         targets = bench.registry.eval_targets(request.eval)
         definition = await self._define(targets[0])
         async with AsyncExitStack() as stack:
-            tools = await self._connect(definition, stack)
+            campaign = definition.mode == eval_pb2.MODE_CAMPAIGN
+            usual = _CAMPAIGN_TIMEOUT_SECONDS if campaign else _TIMEOUT_SECONDS
+            terms = Terms(request.timeout_seconds or usual, request.whole_rounds)
+            tools = await self._connect(definition, terms.timeout_seconds, stack)
             timed = definition.mode == eval_pb2.MODE_TIMED
             await stack.enter_async_context(bench.gate.alone() if timed else bench.gate.shared())
-            campaign = definition.mode == eval_pb2.MODE_CAMPAIGN
             count = (request.jobs or len(targets)) if campaign else 1
             participants = [tool.participant for tool in tools.values()]
             for index in range(count):
                 start = eval_pb2.Start(
                     options=request.options, tools=participants, job=index, jobs=count
                 )
-                job = Job(definition, start, tools, self.journal, bench.blobs, self._share)
+                job = Job(definition, start, terms, tools, self.journal, bench.blobs, self._share)
                 self._jobs.append(job)
             started = RunStarted(
                 run_id=self.id,
@@ -108,11 +110,8 @@ class Run:
                 raise wire.translate(error, f"eval {self._request.eval}") from None
 
     async def _connect(
-        self, definition: eval_pb2.EvalServiceDefineResponse, stack: AsyncExitStack
+        self, definition: eval_pb2.EvalServiceDefineResponse, timeout: float, stack: AsyncExitStack
     ) -> dict[str, ToolLink]:
-        campaign = definition.mode == eval_pb2.MODE_CAMPAIGN
-        usual = _CAMPAIGN_TIMEOUT_SECONDS if campaign else _TIMEOUT_SECONDS
-        timeout = self._request.timeout_seconds or usual
         tools = {}
         for label in self._request.tools:
             spec = parse_tool(label)

@@ -12,7 +12,7 @@ from diffbench.sdk.specs import ToolSpec
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import tool_pb2 as pb
 from diffbench.v1.eval_pb2 import Reply, Round
-from diffbench.v1.result_pb2 import Participant
+from diffbench.v1.result_pb2 import Analysis, Participant
 from diffbench.v1.tool_pb2_grpc import ToolServiceStub
 
 # For calls that do no real work. A closed port fails at once; this is for a silent address.
@@ -63,9 +63,9 @@ class ToolLink:
     def can(self, capability: pb.Capability.ValueType) -> bool:
         return capability in self.participant.description.capabilities
 
-    async def relay(self, round_: Round) -> Reply:
-        """Only the tool's own call is timed, not the uploads before it."""
-        reply = Reply(round_id=round_.id)
+    async def relay(self, round_: Round, reply: Reply) -> None:
+        """Fills `reply` in. Only the tool's own call is timed, not the uploads before it."""
+        reply.round_id = round_.id
         try:
             match round_.WhichOneof("request"):
                 case "describe":
@@ -77,6 +77,8 @@ class ToolLink:
                     await self._prepare(round_.define)
                     reply.define.CopyFrom(await self._define(round_.define, reply))
                 case "evaluate":
+                    round_.evaluate.round_id = round_.id
+                    round_.evaluate.description = round_.description
                     await self._prepare(round_.evaluate)
                     reply.evaluate.CopyFrom(await self._evaluate(round_.evaluate, reply))
                 case "release":
@@ -84,7 +86,23 @@ class ToolLink:
                     reply.release.SetInParent()
         except grpc.RpcError as error:
             raise wire.translate(error, f"tool {self._spec.label}") from None
-        return reply
+
+    async def tell(self, analysis: Analysis) -> pb.Failure | None:
+        """Passes an analysis on, if the tool wants it. Only a timeout is a failure."""
+        if not self.can(pb.CAPABILITY_ANALYSES):
+            return None
+        request = pb.AnalyseRequest(
+            round_id=analysis.round_id,
+            verdict=analysis.verdict,
+            message=analysis.message,
+            timeout_seconds=self._timeout_seconds,
+        )
+        try:
+            deadline = self._timeout_seconds + _GRACE_SECONDS
+            response = await self._stub.Analyse(request, timeout=deadline)
+        except grpc.RpcError as error:
+            raise wire.translate(error, f"tool {self._spec.label}") from None
+        return response.failure if response.HasField("failure") else None
 
     async def _prepare(self, request: pb.DefineRequest | pb.EvaluateRequest) -> None:
         if not 0 < request.timeout_seconds < self._timeout_seconds:

@@ -29,7 +29,7 @@ from diffbench.v1 import tool_pb2 as diffbench_dot_v1_dot_tool__pb2
 from diffbench.v1 import value_pb2 as diffbench_dot_v1_dot_value__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64iffbench/v1/intermediary.proto\x12\x0c\x64iffbench.v1\x1a\x17\x64iffbench/v1/blob.proto\x1a\x17\x64iffbench/v1/eval.proto\x1a\x19\x64iffbench/v1/result.proto\x1a\x17\x64iffbench/v1/tool.proto\x1a\x18\x64iffbench/v1/value.proto\"\x9c\x01\n\nRunRequest\x12\x0c\n\x04\x65val\x18\x01 \x01(\t\x12\r\n\x05tools\x18\x02 \x03(\t\x12%\n\x07options\x18\x03 \x01(\x0b\x32\x14.diffbench.v1.Struct\x12\x0c\n\x04jobs\x18\x04 \x01(\x05\x12\x17\n\x0ftimeout_seconds\x18\x05 \x01(\x01\x12\x14\n\x0cwhole_rounds\x18\x06 \x01(\x08\x12\r\n\x05label\x18\x07 \x01(\t\"1\n\x0bRunResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.diffbench.v1.Event\"\xde\x02\n\x05\x45vent\x12\x1b\n\x13\x65lapsed_nanoseconds\x18\x01 \x01(\x03\x12+\n\x07started\x18\x02 \x01(\x0b\x32\x18.diffbench.v1.RunStartedH\x00\x12*\n\x05round\x18\x03 \x01(\x0b\x32\x19.diffbench.v1.RoundRecordH\x00\x12*\n\x08\x61nalysis\x18\x04 \x01(\x0b\x32\x16.diffbench.v1.AnalysisH\x00\x12(\n\x07\x66inding\x18\x05 \x01(\x0b\x32\x15.diffbench.v1.FindingH\x00\x12*\n\x08progress\x18\x06 \x01(\x0b\x32\x16.diffbench.v1.ProgressH\x00\x12&\n\x06report\x18\x07 \x01(\x0b\x32\x14.diffbench.v1.StructH\x00\x12-\n\x08\x66inished\x18\x08 \x01(\x0b\x32\x19.diffbench.v1.RunFinishedH\x00\x42\x06\n\x04kind\"\x8e\x01\n\nRunStarted\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04\x65val\x18\x02 \x01(\t\x12(\n\x05tools\x18\x03 \x03(\x0b\x32\x19.diffbench.v1.Participant\x12*\n\x05\x63\x61ses\x18\x04 \x03(\x0b\x32\x1b.diffbench.v1.BenchmarkCase\x12\x0c\n\x04jobs\x18\x05 \x01(\x05\"\x9f\x02\n\x0bRoundRecord\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x10\n\x08\x66unction\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x13\n\x0bnanoseconds\x18\x05 \x01(\x03\x12%\n\x07timings\x18\x06 \x03(\x0b\x32\x14.diffbench.v1.Timing\x12&\n\x07\x66\x61ilure\x18\x07 \x01(\x0b\x32\x15.diffbench.v1.Failure\x12\x0e\n\x06module\x18\x08 \x01(\t\x12\x12\n\nunanswered\x18\t \x01(\x08\x12\"\n\x05input\x18\n \x01(\x0b\x32\x13.diffbench.v1.Value\x12#\n\x06output\x18\x0b \x01(\x0b\x32\x13.diffbench.v1.Value\"\xdb\x01\n\x0bRunFinished\x12&\n\x07outcome\x18\x01 \x01(\x0e\x32\x15.diffbench.v1.Outcome\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x39\n\x08\x63ounters\x18\x03 \x03(\x0b\x32\'.diffbench.v1.RunFinished.CountersEntry\x12\'\n\x08\x66indings\x18\x04 \x03(\x0b\x32\x15.diffbench.v1.Finding\x1a/\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\" \n\x0eStopRunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x11\n\x0fStopRunResponse\"K\n!IntermediaryServicePutBlobRequest\x12&\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x17.diffbench.v1.BlobChunk\"6\n\"IntermediaryServicePutBlobResponse\x12\x10\n\x08received\x18\x01 \x01(\x03\"\x15\n\x13ListServicesRequest\"4\n\x14ListServicesResponse\x12\r\n\x05\x65vals\x18\x01 \x03(\t\x12\r\n\x05tools\x18\x02 \x03(\t\" \n\x0fListRunsRequest\x12\r\n\x05limit\x18\x01 \x01(\x05\"9\n\x10ListRunsResponse\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.diffbench.v1.StoredRun\"p\n\tStoredRun\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04\x65val\x18\x02 \x01(\t\x12\r\n\x05tools\x18\x03 \x03(\t\x12\x12\n\nstarted_at\x18\x04 \x01(\t\x12&\n\x07outcome\x18\x05 \x01(\x0e\x32\x15.diffbench.v1.Outcome\" \n\x0eReadLogRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"5\n\x0fReadLogResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.diffbench.v1.Event\"$\n\x12ListResultsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\xde\x01\n\x13ListResultsResponse\x12.\n\tbenchmark\x18\x01 \x01(\x0b\x32\x1b.diffbench.v1.BenchmarkCase\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x14\n\x0ctool_version\x18\x03 \x01(\t\x12&\n\x07verdict\x18\x04 \x01(\x0e\x32\x15.diffbench.v1.Verdict\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x13\n\x0bnanoseconds\x18\x06 \x01(\x03\x12%\n\x07timings\x18\x07 \x03(\x0b\x32\x14.diffbench.v1.Timing\"=\n\x13ListFindingsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x16\n\x0ewith_artifacts\x18\x02 \x01(\x08\">\n\x14ListFindingsResponse\x12&\n\x07\x66inding\x18\x01 \x01(\x0b\x32\x15.diffbench.v1.Finding2\xa4\x05\n\x13IntermediaryService\x12<\n\x03Run\x12\x18.diffbench.v1.RunRequest\x1a\x19.diffbench.v1.RunResponse0\x01\x12\x46\n\x07StopRun\x12\x1c.diffbench.v1.StopRunRequest\x1a\x1d.diffbench.v1.StopRunResponse\x12l\n\x07PutBlob\x12/.diffbench.v1.IntermediaryServicePutBlobRequest\x1a\x30.diffbench.v1.IntermediaryServicePutBlobResponse\x12U\n\x0cListServices\x12!.diffbench.v1.ListServicesRequest\x1a\".diffbench.v1.ListServicesResponse\x12I\n\x08ListRuns\x12\x1d.diffbench.v1.ListRunsRequest\x1a\x1e.diffbench.v1.ListRunsResponse\x12H\n\x07ReadLog\x12\x1c.diffbench.v1.ReadLogRequest\x1a\x1d.diffbench.v1.ReadLogResponse0\x01\x12T\n\x0bListResults\x12 .diffbench.v1.ListResultsRequest\x1a!.diffbench.v1.ListResultsResponse0\x01\x12W\n\x0cListFindings\x12!.diffbench.v1.ListFindingsRequest\x1a\".diffbench.v1.ListFindingsResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64iffbench/v1/intermediary.proto\x12\x0c\x64iffbench.v1\x1a\x17\x64iffbench/v1/blob.proto\x1a\x17\x64iffbench/v1/eval.proto\x1a\x19\x64iffbench/v1/result.proto\x1a\x17\x64iffbench/v1/tool.proto\x1a\x18\x64iffbench/v1/value.proto\"\x9c\x01\n\nRunRequest\x12\x0c\n\x04\x65val\x18\x01 \x01(\t\x12\r\n\x05tools\x18\x02 \x03(\t\x12%\n\x07options\x18\x03 \x01(\x0b\x32\x14.diffbench.v1.Struct\x12\x0c\n\x04jobs\x18\x04 \x01(\x05\x12\x17\n\x0ftimeout_seconds\x18\x05 \x01(\x01\x12\x14\n\x0cwhole_rounds\x18\x06 \x01(\x08\x12\r\n\x05label\x18\x07 \x01(\t\"1\n\x0bRunResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.diffbench.v1.Event\"\xde\x02\n\x05\x45vent\x12\x1b\n\x13\x65lapsed_nanoseconds\x18\x01 \x01(\x03\x12+\n\x07started\x18\x02 \x01(\x0b\x32\x18.diffbench.v1.RunStartedH\x00\x12*\n\x05round\x18\x03 \x01(\x0b\x32\x19.diffbench.v1.RoundRecordH\x00\x12*\n\x08\x61nalysis\x18\x04 \x01(\x0b\x32\x16.diffbench.v1.AnalysisH\x00\x12(\n\x07\x66inding\x18\x05 \x01(\x0b\x32\x15.diffbench.v1.FindingH\x00\x12*\n\x08progress\x18\x06 \x01(\x0b\x32\x16.diffbench.v1.ProgressH\x00\x12&\n\x06report\x18\x07 \x01(\x0b\x32\x14.diffbench.v1.StructH\x00\x12-\n\x08\x66inished\x18\x08 \x01(\x0b\x32\x19.diffbench.v1.RunFinishedH\x00\x42\x06\n\x04kind\"\x8e\x01\n\nRunStarted\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04\x65val\x18\x02 \x01(\t\x12(\n\x05tools\x18\x03 \x03(\x0b\x32\x19.diffbench.v1.Participant\x12*\n\x05\x63\x61ses\x18\x04 \x03(\x0b\x32\x1b.diffbench.v1.BenchmarkCase\x12\x0c\n\x04jobs\x18\x05 \x01(\x05\"\xba\x02\n\x0bRoundRecord\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x10\n\x08\x66unction\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x13\n\x0bnanoseconds\x18\x05 \x01(\x03\x12%\n\x07timings\x18\x06 \x03(\x0b\x32\x14.diffbench.v1.Timing\x12&\n\x07\x66\x61ilure\x18\x07 \x01(\x0b\x32\x15.diffbench.v1.Failure\x12\x0e\n\x06module\x18\x08 \x01(\t\x12\x12\n\nunanswered\x18\t \x01(\x08\x12\"\n\x05input\x18\n \x01(\x0b\x32\x13.diffbench.v1.Value\x12#\n\x06output\x18\x0b \x01(\x0b\x32\x13.diffbench.v1.Value\x12\x19\n\x11peak_memory_bytes\x18\x0c \x01(\x03\"\xdb\x01\n\x0bRunFinished\x12&\n\x07outcome\x18\x01 \x01(\x0e\x32\x15.diffbench.v1.Outcome\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x39\n\x08\x63ounters\x18\x03 \x03(\x0b\x32\'.diffbench.v1.RunFinished.CountersEntry\x12\'\n\x08\x66indings\x18\x04 \x03(\x0b\x32\x15.diffbench.v1.Finding\x1a/\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\" \n\x0eStopRunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x11\n\x0fStopRunResponse\"K\n!IntermediaryServicePutBlobRequest\x12&\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x17.diffbench.v1.BlobChunk\"6\n\"IntermediaryServicePutBlobResponse\x12\x10\n\x08received\x18\x01 \x01(\x03\"\x15\n\x13ListServicesRequest\"4\n\x14ListServicesResponse\x12\r\n\x05\x65vals\x18\x01 \x03(\t\x12\r\n\x05tools\x18\x02 \x03(\t\" \n\x0fListRunsRequest\x12\r\n\x05limit\x18\x01 \x01(\x05\"9\n\x10ListRunsResponse\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.diffbench.v1.StoredRun\"p\n\tStoredRun\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04\x65val\x18\x02 \x01(\t\x12\r\n\x05tools\x18\x03 \x03(\t\x12\x12\n\nstarted_at\x18\x04 \x01(\t\x12&\n\x07outcome\x18\x05 \x01(\x0e\x32\x15.diffbench.v1.Outcome\" \n\x0eReadLogRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"5\n\x0fReadLogResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.diffbench.v1.Event\"$\n\x12ListResultsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\xf9\x01\n\x13ListResultsResponse\x12.\n\tbenchmark\x18\x01 \x01(\x0b\x32\x1b.diffbench.v1.BenchmarkCase\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x14\n\x0ctool_version\x18\x03 \x01(\t\x12&\n\x07verdict\x18\x04 \x01(\x0e\x32\x15.diffbench.v1.Verdict\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x13\n\x0bnanoseconds\x18\x06 \x01(\x03\x12%\n\x07timings\x18\x07 \x03(\x0b\x32\x14.diffbench.v1.Timing\x12\x19\n\x11peak_memory_bytes\x18\x08 \x01(\x03\"=\n\x13ListFindingsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x16\n\x0ewith_artifacts\x18\x02 \x01(\x08\">\n\x14ListFindingsResponse\x12&\n\x07\x66inding\x18\x01 \x01(\x0b\x32\x15.diffbench.v1.Finding2\xa4\x05\n\x13IntermediaryService\x12<\n\x03Run\x12\x18.diffbench.v1.RunRequest\x1a\x19.diffbench.v1.RunResponse0\x01\x12\x46\n\x07StopRun\x12\x1c.diffbench.v1.StopRunRequest\x1a\x1d.diffbench.v1.StopRunResponse\x12l\n\x07PutBlob\x12/.diffbench.v1.IntermediaryServicePutBlobRequest\x1a\x30.diffbench.v1.IntermediaryServicePutBlobResponse\x12U\n\x0cListServices\x12!.diffbench.v1.ListServicesRequest\x1a\".diffbench.v1.ListServicesResponse\x12I\n\x08ListRuns\x12\x1d.diffbench.v1.ListRunsRequest\x1a\x1e.diffbench.v1.ListRunsResponse\x12H\n\x07ReadLog\x12\x1c.diffbench.v1.ReadLogRequest\x1a\x1d.diffbench.v1.ReadLogResponse0\x01\x12T\n\x0bListResults\x12 .diffbench.v1.ListResultsRequest\x1a!.diffbench.v1.ListResultsResponse0\x01\x12W\n\x0cListFindings\x12!.diffbench.v1.ListFindingsRequest\x1a\".diffbench.v1.ListFindingsResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,41 +47,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RUNSTARTED']._serialized_start=741
   _globals['_RUNSTARTED']._serialized_end=883
   _globals['_ROUNDRECORD']._serialized_start=886
-  _globals['_ROUNDRECORD']._serialized_end=1173
-  _globals['_RUNFINISHED']._serialized_start=1176
-  _globals['_RUNFINISHED']._serialized_end=1395
-  _globals['_RUNFINISHED_COUNTERSENTRY']._serialized_start=1348
-  _globals['_RUNFINISHED_COUNTERSENTRY']._serialized_end=1395
-  _globals['_STOPRUNREQUEST']._serialized_start=1397
-  _globals['_STOPRUNREQUEST']._serialized_end=1429
-  _globals['_STOPRUNRESPONSE']._serialized_start=1431
-  _globals['_STOPRUNRESPONSE']._serialized_end=1448
-  _globals['_INTERMEDIARYSERVICEPUTBLOBREQUEST']._serialized_start=1450
-  _globals['_INTERMEDIARYSERVICEPUTBLOBREQUEST']._serialized_end=1525
-  _globals['_INTERMEDIARYSERVICEPUTBLOBRESPONSE']._serialized_start=1527
-  _globals['_INTERMEDIARYSERVICEPUTBLOBRESPONSE']._serialized_end=1581
-  _globals['_LISTSERVICESREQUEST']._serialized_start=1583
-  _globals['_LISTSERVICESREQUEST']._serialized_end=1604
-  _globals['_LISTSERVICESRESPONSE']._serialized_start=1606
-  _globals['_LISTSERVICESRESPONSE']._serialized_end=1658
-  _globals['_LISTRUNSREQUEST']._serialized_start=1660
-  _globals['_LISTRUNSREQUEST']._serialized_end=1692
-  _globals['_LISTRUNSRESPONSE']._serialized_start=1694
-  _globals['_LISTRUNSRESPONSE']._serialized_end=1751
-  _globals['_STOREDRUN']._serialized_start=1753
-  _globals['_STOREDRUN']._serialized_end=1865
-  _globals['_READLOGREQUEST']._serialized_start=1867
-  _globals['_READLOGREQUEST']._serialized_end=1899
-  _globals['_READLOGRESPONSE']._serialized_start=1901
-  _globals['_READLOGRESPONSE']._serialized_end=1954
-  _globals['_LISTRESULTSREQUEST']._serialized_start=1956
-  _globals['_LISTRESULTSREQUEST']._serialized_end=1992
-  _globals['_LISTRESULTSRESPONSE']._serialized_start=1995
-  _globals['_LISTRESULTSRESPONSE']._serialized_end=2217
-  _globals['_LISTFINDINGSREQUEST']._serialized_start=2219
-  _globals['_LISTFINDINGSREQUEST']._serialized_end=2280
-  _globals['_LISTFINDINGSRESPONSE']._serialized_start=2282
-  _globals['_LISTFINDINGSRESPONSE']._serialized_end=2344
-  _globals['_INTERMEDIARYSERVICE']._serialized_start=2347
-  _globals['_INTERMEDIARYSERVICE']._serialized_end=3023
+  _globals['_ROUNDRECORD']._serialized_end=1200
+  _globals['_RUNFINISHED']._serialized_start=1203
+  _globals['_RUNFINISHED']._serialized_end=1422
+  _globals['_RUNFINISHED_COUNTERSENTRY']._serialized_start=1375
+  _globals['_RUNFINISHED_COUNTERSENTRY']._serialized_end=1422
+  _globals['_STOPRUNREQUEST']._serialized_start=1424
+  _globals['_STOPRUNREQUEST']._serialized_end=1456
+  _globals['_STOPRUNRESPONSE']._serialized_start=1458
+  _globals['_STOPRUNRESPONSE']._serialized_end=1475
+  _globals['_INTERMEDIARYSERVICEPUTBLOBREQUEST']._serialized_start=1477
+  _globals['_INTERMEDIARYSERVICEPUTBLOBREQUEST']._serialized_end=1552
+  _globals['_INTERMEDIARYSERVICEPUTBLOBRESPONSE']._serialized_start=1554
+  _globals['_INTERMEDIARYSERVICEPUTBLOBRESPONSE']._serialized_end=1608
+  _globals['_LISTSERVICESREQUEST']._serialized_start=1610
+  _globals['_LISTSERVICESREQUEST']._serialized_end=1631
+  _globals['_LISTSERVICESRESPONSE']._serialized_start=1633
+  _globals['_LISTSERVICESRESPONSE']._serialized_end=1685
+  _globals['_LISTRUNSREQUEST']._serialized_start=1687
+  _globals['_LISTRUNSREQUEST']._serialized_end=1719
+  _globals['_LISTRUNSRESPONSE']._serialized_start=1721
+  _globals['_LISTRUNSRESPONSE']._serialized_end=1778
+  _globals['_STOREDRUN']._serialized_start=1780
+  _globals['_STOREDRUN']._serialized_end=1892
+  _globals['_READLOGREQUEST']._serialized_start=1894
+  _globals['_READLOGREQUEST']._serialized_end=1926
+  _globals['_READLOGRESPONSE']._serialized_start=1928
+  _globals['_READLOGRESPONSE']._serialized_end=1981
+  _globals['_LISTRESULTSREQUEST']._serialized_start=1983
+  _globals['_LISTRESULTSREQUEST']._serialized_end=2019
+  _globals['_LISTRESULTSRESPONSE']._serialized_start=2022
+  _globals['_LISTRESULTSRESPONSE']._serialized_end=2271
+  _globals['_LISTFINDINGSREQUEST']._serialized_start=2273
+  _globals['_LISTFINDINGSREQUEST']._serialized_end=2334
+  _globals['_LISTFINDINGSRESPONSE']._serialized_start=2336
+  _globals['_LISTFINDINGSRESPONSE']._serialized_end=2398
+  _globals['_INTERMEDIARYSERVICE']._serialized_start=2401
+  _globals['_INTERMEDIARYSERVICE']._serialized_end=3077
 # @@protoc_insertion_point(module_scope)

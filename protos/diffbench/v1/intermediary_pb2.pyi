@@ -191,6 +191,7 @@ class RoundRecord(_message.Message):
     UNANSWERED_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
+    PEAK_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     tool: _builtins.str
     function: _builtins.str
@@ -202,6 +203,7 @@ class RoundRecord(_message.Message):
     """Empty for an ONNX model."""
     unanswered: _builtins.bool
     """The tool's service failed, or passed the limit. The run ends with this round."""
+    peak_memory_bytes: _builtins.int
     @_builtins.property
     def timings(self) -> _containers.RepeatedCompositeFieldContainer[_tool_pb2.Timing]:
         """Measured inside the tool."""
@@ -228,10 +230,11 @@ class RoundRecord(_message.Message):
         unanswered: _builtins.bool = ...,
         input: _value_pb2.Value | None = ...,
         output: _value_pb2.Value | None = ...,
+        peak_memory_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "input", b"input", "output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "failure", b"failure", "function", b"function", "id", b"id", "input", b"input", "module", b"module", "nanoseconds", b"nanoseconds", "output", b"output", "timings", b"timings", "tool", b"tool", "unanswered", b"unanswered"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "failure", b"failure", "function", b"function", "id", b"id", "input", b"input", "module", b"module", "nanoseconds", b"nanoseconds", "output", b"output", "peak_memory_bytes", b"peak_memory_bytes", "timings", b"timings", "tool", b"tool", "unanswered", b"unanswered"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -546,11 +549,13 @@ class ListResultsResponse(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     NANOSECONDS_FIELD_NUMBER: _builtins.int
     TIMINGS_FIELD_NUMBER: _builtins.int
+    PEAK_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     tool_version: _builtins.str
     verdict: _tool_pb2.Verdict.ValueType
     message: _builtins.str
     nanoseconds: _builtins.int
+    peak_memory_bytes: _builtins.int
     @_builtins.property
     def benchmark(self) -> _result_pb2.BenchmarkCase:
         """With the identifiers of the tool and its device."""
@@ -567,10 +572,11 @@ class ListResultsResponse(_message.Message):
         message: _builtins.str = ...,
         nanoseconds: _builtins.int = ...,
         timings: _abc.Iterable[_tool_pb2.Timing] | None = ...,
+        peak_memory_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["benchmark", b"benchmark"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["benchmark", b"benchmark", "message", b"message", "nanoseconds", b"nanoseconds", "timings", b"timings", "tool", b"tool", "tool_version", b"tool_version", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["benchmark", b"benchmark", "message", b"message", "nanoseconds", b"nanoseconds", "peak_memory_bytes", b"peak_memory_bytes", "timings", b"timings", "tool", b"tool", "tool_version", b"tool_version", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

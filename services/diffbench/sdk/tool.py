@@ -48,6 +48,9 @@ class Call:
     """One RPC. Its times are on the clock of `time.monotonic`."""
 
     timeout_seconds: float
+    # Of an Evaluate, for a tool that keeps a log.
+    round_id: int = 0
+    description: str = ""
     started: float = field(default_factory=time.monotonic)
     timings: dict[str, list[int]] = field(default_factory=dict)
 
@@ -111,6 +114,9 @@ class Tool(ABC):
 
     @abstractmethod
     def define(self, module: Module, call: Call) -> Program: ...
+
+    def analyse(self, verdict: Verdict, message: str, call: Call) -> None:  # noqa: B027
+        """Hears how round `call.round_id` was judged, if `describe` gives CAPABILITY_ANALYSES."""
 
     def close(self) -> None:  # noqa: B027  (most tools hold nothing)
         pass

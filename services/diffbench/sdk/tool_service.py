@@ -48,7 +48,7 @@ class ToolServicer(ToolServiceServicer):
         try:
             with _statuses(context):
                 module = self._module(request.module)
-                with _answering(response, request.timeout_seconds) as call:
+                with _answering(response, _call(request.timeout_seconds)) as call:
                     program = self._tool.define(module, call)
                     response.handle = uuid.uuid4().hex
                     self._programs[response.handle] = program
@@ -66,16 +66,17 @@ class ToolServicer(ToolServiceServicer):
         response = pb.EvaluateResponse()
         with _statuses(context):
             argument = values.decode(request.input)
+            call = _call(request.timeout_seconds, request.round_id, request.description)
             if request.HasField("module"):
                 module = self._module(request.module)
                 with (
-                    _answering(response, request.timeout_seconds) as call,
+                    _answering(response, call),
                     closing(self._tool.define(module, call)) as one_shot,
                 ):
                     output = one_shot.evaluate(request.function, argument, call)
                     values.encode_into(response.output, output)
             elif program := self._programs.get(request.handle):
-                with _answering(response, request.timeout_seconds) as call:
+                with _answering(response, call):
                     output = program.evaluate(request.function, argument, call)
                     values.encode_into(response.output, output)
             else:
@@ -93,6 +94,17 @@ class ToolServicer(ToolServiceServicer):
     ) -> pb.PutBlobResponse:
         with _statuses(context):
             return pb.PutBlobResponse(received=self._blobs.put(request.chunk))
+
+    def Analyse(
+        self, request: pb.AnalyseRequest, context: grpc.ServicerContext
+    ) -> pb.AnalyseResponse:
+        call = _call(request.timeout_seconds, request.round_id)
+        try:
+            with _statuses(context):
+                self._tool.analyse(Verdict.from_wire(request.verdict), request.message, call)
+        except ToolFailure as error:
+            return pb.AnalyseResponse(failure=error.failure)
+        return pb.AnalyseResponse()
 
     def _release(self, handle: str) -> None:
         if program := self._programs.pop(handle, None):
@@ -141,12 +153,14 @@ def _statuses(context: grpc.ServicerContext) -> Iterator[None]:
         context.abort(grpc.StatusCode.INTERNAL, status_text(error))
 
 
+def _call(timeout_seconds: float, round_id: int = 0, description: str = "") -> Call:
+    limit = timeout_seconds if timeout_seconds > 0 else DEFAULT_TIMEOUT_SECONDS
+    return Call(limit, round_id, description)
+
+
 @contextmanager
-def _answering(
-    response: pb.DefineResponse | pb.EvaluateResponse, timeout_seconds: float
-) -> Iterator[Call]:
+def _answering(response: pb.DefineResponse | pb.EvaluateResponse, call: Call) -> Iterator[Call]:
     """Whatever the tool's own code raises becomes the response's failure."""
-    call = Call(timeout_seconds if timeout_seconds > 0 else DEFAULT_TIMEOUT_SECONDS)
     try:
         yield call
     except (BadInput, BenchFailure):

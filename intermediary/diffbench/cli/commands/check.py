@@ -8,10 +8,10 @@ from typing import Any
 from diffbench.cli import exits
 from diffbench.cli.bench import following
 from diffbench.cli.folders import RECORD_FILE, read_record
+from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.known import is_known, read_known
 from diffbench.cli.models import read_each, upload_options
 from diffbench.cli.output import complain, say, say_json
-from diffbench.cli.parser import DEFAULT_TOOLS
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.values import decode_struct

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from diffbench.cli import exits
 from diffbench.cli.bench import following
+from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.output import say, say_json, say_table
-from diffbench.cli.parser import DEFAULT_TOOLS
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.values import decode_struct
 

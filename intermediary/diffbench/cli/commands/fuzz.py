@@ -8,10 +8,10 @@ from pathlib import Path
 
 from diffbench.cli import exits
 from diffbench.cli.bench import following
+from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.harvest import Harvest
 from diffbench.cli.known import read_known
 from diffbench.cli.output import complain, counted, note, say, say_json
-from diffbench.cli.parser import DEFAULT_TOOLS
 from diffbench.cli.recipe import recipe_fields
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.errors import BadInput

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from diffbench.cli import exits
 from diffbench.cli.folders import saved_findings
+from diffbench.cli.grammar.graphs import KNOWN_FILE
 from diffbench.cli.known import ID, add_known
 from diffbench.cli.output import counted, say
-from diffbench.cli.parser import KNOWN_FILE
 
 
 def main(arguments: Namespace) -> int:

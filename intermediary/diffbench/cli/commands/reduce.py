@@ -3,11 +3,11 @@
 from argparse import Namespace
 
 from diffbench.cli.bench import following
+from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.harvest import Harvest
 from diffbench.cli.known import read_known
 from diffbench.cli.models import expanded, upload_options
 from diffbench.cli.output import counted, say, say_json
-from diffbench.cli.parser import DEFAULT_TOOLS
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.model_files import read_model
 from diffbench.sdk.values import decode_struct

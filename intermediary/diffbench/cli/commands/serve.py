@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from diffbench.cli import exits
+from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.output import say
-from diffbench.cli.parser import DEFAULT_TOOLS
 from diffbench.intermediary.hosting import host_eval, host_tool
 from diffbench.intermediary.launcher import local_bench
 from diffbench.sdk import plugins

@@ -1,0 +1,57 @@
+"""Flags that several commands share."""
+
+import math
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from pathlib import Path
+
+DEFAULT_TOOLS = ("tvm", "onnxruntime")
+# The protocol's integers have 64 bits, and some have 32.
+_LARGEST_INTEGER = 2**63 - 1
+MOST_JOBS = 256
+
+# Its name, its summary, and the functions that add its flags.
+Command = tuple[str, str, *tuple[Callable[[ArgumentParser], None], ...]]
+
+
+def integer(least: int, most: int = _LARGEST_INTEGER) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if not least <= (value := int(text)) <= most:
+            bound = f"at least {least}" if value < least else f"at most {most}"
+            raise ArgumentTypeError(f"must be {bound}, not {text}")
+        return value
+
+    return integer
+
+
+def seconds(text: str) -> float:
+    if not 0 < (value := float(text)) < math.inf:
+        raise ArgumentTypeError(f"must be a number of seconds above 0, not {text}")
+    return value
+
+
+def dimension(text: str) -> tuple[str, int]:
+    name, _, length = text.rpartition("=")
+    if not name or not length.isdecimal():
+        raise ArgumentTypeError(f"must be NAME=LENGTH, not {text}")
+    return name, integer(0)(length)
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def add_store(parser: ArgumentParser) -> None:
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--db", default="", metavar="URL", help="the store (also DIFFBENCH_DB)")
+    where.add_argument("--remote", metavar="ADDRESS", help="use a running intermediary")
+    add_json(parser)
+
+
+def add_bench(parser: ArgumentParser) -> None:
+    parser.add_argument("--tool", action="append", default=[], help="a tool to test; repeats")
+    parser.add_argument("--timeout", type=seconds, default=0, metavar="S", help="for one round")
+    parser.add_argument("-o", "--log", type=Path, help="write the run's events as JSON lines")
+    about = "the revision under test, such as a commit; stored with the results"
+    parser.add_argument("--label", default="", metavar="TEXT", help=about)
+    add_store(parser)

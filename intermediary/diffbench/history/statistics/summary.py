@@ -1,0 +1,60 @@
+"""What the statistics need to know of one run of one series. Values are nanoseconds or bytes."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+# The quartiles of a normal distribution lie this many standard deviations apart.
+_QUARTILE_SPAN = 1.349
+
+
+class Summary(NamedTuple):
+    count: int  # type: ignore[assignment]  # (hides the method of tuple)
+    median: float
+    q1: float
+    q3: float
+    # The rest is filled in by `merge`. A trial is one result, from a process of its own.
+    trials: int = 1
+    # The standard deviation of the logarithm of the trials' medians.
+    spread: float = 0.0
+    # Series that name the same run met the same host at the same time.
+    run: str = ""
+
+    @property
+    def level(self) -> float:
+        """The logarithm of the median, since noise and changes both multiply."""
+        return math.log(max(self.median, 1))
+
+    @property
+    def scatter(self) -> float:
+        """The standard deviation of the samples' logarithms, going by their quartiles."""
+        return math.log(max(self.q3, 1) / max(self.q1, 1)) / _QUARTILE_SPAN
+
+
+def summarize(samples: Iterable[float]) -> Summary:
+    """Of one result. There must be at least one sample."""
+    ordered = sorted(samples)
+    return Summary(len(ordered), *(_quantile(ordered, share) for share in (0.5, 0.25, 0.75)))
+
+
+def merge(trials: Sequence[Summary], run: str = "") -> Summary:
+    """One summary for all the results that one run has in one series."""
+    if len(trials) == 1:
+        return trials[0]._replace(run=run)
+    medians = summarize(trial.median for trial in trials)
+    typical = min(trials, key=lambda trial: abs(trial.median - medians.median))
+    return Summary(
+        sum(trial.count for trial in trials),
+        medians.median,
+        min(typical.q1, medians.q1),
+        max(typical.q3, medians.q3),
+        len(trials),
+        medians.scatter,
+        run,
+    )
+
+
+def _quantile(ordered: Sequence[float], share: float) -> float:
+    index, fraction = divmod(share * (len(ordered) - 1), 1)
+    low = ordered[int(index)]
+    return low + fraction * (ordered[int(index) + 1] - low) if fraction else float(low)

@@ -34,16 +34,22 @@ def bench(_private_environment):
         yield client
 
 
+def _with_flags(arguments, flags):
+    """What follows `--` is an eval's."""
+    cut = arguments.index("--") if "--" in arguments else len(arguments)
+    return [*map(str, (*arguments[:cut], *flags, *arguments[cut:]))]
+
+
 class Cli:
     """The real command, run in a folder of its own."""
 
-    def __init__(self, folder, *appended):
+    def __init__(self, folder, *shared):
         self.folder = folder
-        self._appended = appended
+        self._shared = shared
 
     def command(self, *arguments):
         program = Path(sys.executable).with_name("diffbench")
-        return [program, *map(str, arguments), *self._appended]
+        return [program, *_with_flags(arguments, self._shared)]
 
     def __call__(self, *arguments, **variables):
         return subprocess.run(
@@ -56,7 +62,7 @@ class Cli:
         )
 
     def json(self, *arguments, status, **variables):
-        done = self(*arguments, "--json", **variables)
+        done = self(*_with_flags(arguments, ["--json"]), **variables)
         assert done.returncode == status, done.stdout + done.stderr
         return json.loads(done.stdout)
 

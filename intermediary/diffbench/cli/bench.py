@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Literal, TextIO
 
 from diffbench.cli.output import note
 from diffbench.intermediary.launcher import local_bench
@@ -28,15 +28,16 @@ def connect(
         from diffbench.sdk.client import Client
 
         return Client(arguments.remote)
-    return local_bench(evals, tools, database=arguments.db)
+    dialect = getattr(arguments, "dialect", "current")
+    return local_bench(evals, tools, database=arguments.db, dialect=dialect)
 
 
 @contextmanager
-def open_log(path: Path | None) -> Iterator[TextIO | None]:
+def open_log(path: Path | None, mode: Literal["w", "a"] = "w") -> Iterator[TextIO | None]:
     if path is None:
         yield None
         return
-    with path.open("w", encoding="utf-8", buffering=1) as file:
+    with path.open(mode, encoding="utf-8", buffering=1) as file:
         yield file
 
 
@@ -73,9 +74,16 @@ class Follower:
         return self._run.wait()
 
     def events(
-        self, eval_name: str, tools: Sequence[str], options: Mapping[str, object], jobs: int = 0
+        self,
+        eval_name: str,
+        tools: Sequence[str],
+        options: Mapping[str, object],
+        jobs: int = 0,
+        whole_rounds: bool = False,
     ) -> Iterator[Event]:
-        self._run = self.client.run(eval_name, tools, options, jobs=jobs, **self._terms)
+        self._run = self.client.run(
+            eval_name, tools, options, jobs=jobs, whole_rounds=whole_rounds, **self._terms
+        )
         try:
             for event in self._run:
                 if event.HasField("started"):

@@ -7,7 +7,7 @@ import sys
 
 from diffbench.cli import exits
 from diffbench.cli.output import complain
-from diffbench.cli.parser import build_parser
+from diffbench.cli.parser import build_parser, parse
 from diffbench.sdk.errors import BadInput, BenchFailure
 
 # GradBench's statuses for `error` and `interrupt`.
@@ -16,7 +16,7 @@ _RUN_EXITS = {exits.BAD_INPUT: 1, exits.BENCH_FAILED: 1, exits.INTERRUPTED: 6}
 
 def main() -> int:
     parser = build_parser()
-    arguments = parser.parse_args()
+    arguments = parse(parser, sys.argv[1:])
     if arguments.version:
         from importlib.metadata import version
 

@@ -1,6 +1,6 @@
 """Puts the command line's grammar together."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from typing import NoReturn
 
 from diffbench.cli import exits
@@ -20,7 +20,8 @@ def build_parser() -> ArgumentParser:
     parser = _Parser(
         prog="diffbench",
         description="Is an ML compiler or autodiff tool right, and how fast is it?",
-        epilog="A TOOL is a name, a name with settings (onnxruntime:opt=off), or grpc://host:port.",
+        epilog="A TOOL is a name, a name with settings (onnxruntime:opt=off), grpc://host:port, "
+        "or a command that speaks GradBench's JSON.",
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
@@ -29,3 +30,13 @@ def build_parser() -> ArgumentParser:
         for add in groups:
             add(command)
     return parser
+
+
+def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
+    """In `run` and `stdio`, what follows `--` is for the eval."""
+    if words[:1] not in (["run"], ["stdio"]) or "--" not in words:
+        return parser.parse_args(words)
+    cut = words.index("--")
+    arguments = parser.parse_args(words[:cut])
+    arguments.eval_flags = words[cut + 1 :]
+    return arguments

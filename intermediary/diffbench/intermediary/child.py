@@ -10,25 +10,34 @@ import json
 import os
 import shutil
 import sys
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
-from diffbench.intermediary.hosting import host_eval, host_tool
+from diffbench.intermediary.hosting import Bridging, host_eval, host_tool
 from diffbench.sdk.errors import BadInput, BenchFailure
 
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
-def _service(order: dict[str, Any]) -> AbstractContextManager[str]:
-    if order["kind"] == "tool":
-        return host_tool(order["name"], order["address"])
-    if order["kind"] == "eval":
-        return host_eval(order["name"], order["address"])
+@contextmanager
+def _services(order: dict[str, Any]) -> Iterator[list[str]]:
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(_service(order, name, address))
+            for name, address in order["addresses"].items()
+        ]
+
+
+def _service(order: dict[str, Any], name: str, address: str) -> AbstractContextManager[str]:
+    if order["kind"] != "intermediary":
+        host = host_tool if order["kind"] == "tool" else host_eval
+        return host(name, address, Bridging(**order["bridging"]))
     from diffbench.intermediary.registry import Registry
     from diffbench.intermediary.service import serve_intermediary
 
     registry = Registry(order["evals"], order["tools"])
-    return serve_intermediary(registry, order["database"], order["address"])
+    return serve_intermediary(registry, order["database"], address)
 
 
 def _main() -> None:
@@ -43,11 +52,11 @@ def _main() -> None:
 
     try:
         if order := sys.stdin.readline():
-            with _service(json.loads(order)) as address:
+            with _services(json.loads(order)) as addresses:
                 # The collector would otherwise walk every imported module, many times a second.
                 gc.freeze()
                 gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-                answer(address=address)
+                answer(addresses=addresses)
                 sys.stdin.read()
     except (BadInput, BenchFailure) as error:
         answer(error=str(error), bad_input=isinstance(error, BadInput))

@@ -1,7 +1,7 @@
 """Relays one job: the stream on which one process of an eval drives its rounds."""
 
 import asyncio
-import math
+import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +30,10 @@ class TimedOut(Exception):
     """A timed run passed the limit. The tool or the eval may still be busy, so the run ends."""
 
 
+class Stopped(Exception):
+    """The user ended a timed run. Its results are in, so the round in hand is not waited for."""
+
+
 @dataclass(frozen=True)
 class Terms:
     """What the client asked of the relay."""
@@ -53,8 +57,8 @@ class Job:
         self._mode = definition.mode
         self._index = start.job
         self._terms = terms
-        is_timed = self._mode == pb.MODE_TIMED
-        self._patience = Patience(terms.timeout_seconds + _EVAL_SECONDS if is_timed else math.inf)
+        self._patience = Patience(terms.timeout_seconds + _EVAL_SECONDS)
+        self._stopped = asyncio.Event()
         self._tools = tools
         self._journal = journal
         self._blobs = store
@@ -68,6 +72,10 @@ class Job:
 
     def send(self, message: ToEval) -> None:
         self._outbox.put_nowait(message)
+
+    def stop(self) -> None:
+        self.send(ToEval(stop=pb.Stop()))
+        self._stopped.set()
 
     async def run(self, target: str) -> None:
         async with grpc.aio.insecure_channel(target, wire.OPTIONS) as channel:
@@ -83,7 +91,12 @@ class Job:
                 watcher.cancel()
 
     async def _watch(self) -> None:
-        await self._patience.run_out()
+        if self._mode != pb.MODE_TIMED:
+            return
+        while (seconds := self._patience.left) > 0:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._stopped.wait(), seconds)
+                raise Stopped
         raise TimedOut(f"{self._name} said nothing for {self._patience.seconds:g} s")
 
     async def _write(self, stream: grpc.aio.StreamStreamCall[ToEval, Any]) -> None:

@@ -7,11 +7,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from diffbench.intermediary.hosting import CALLER, Bridging
 from diffbench.sdk import plugins
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.specs import parse_tool
@@ -33,29 +34,36 @@ def local_bench(
     *,
     database: str = "",
     address: str = "",
+    dialect: str = "current",
 ) -> Iterator["Client"]:
     """A client of a new bench that has these evals and tools.
 
     An eval gets one process each time that it is named, and a campaign runs one job in each.
+    An eval or a tool may be a command that speaks GradBench's JSON, a tool in `dialect`.
     The intermediary listens on a private socket unless `address` is given. No process or socket
     outlives the block, or this process.
     """
     specs = [parse_tool(label) for label in tools]
-    services = {spec.service: spec.name for spec in specs if not spec.address}
-    for name in services.values():
-        plugins.find("tool", name)
-    for name in evals:
-        plugins.find("eval", name)
-    with _Fleet() as fleet:
-        registry = {
-            "tools": {service: fleet.start("tool", service) for service in services},
-            "evals": {
-                name: [fleet.start("eval", name) for _ in range(count)]
-                for name, count in Counter(evals).items()
-            },
-        }
+    services = dict.fromkeys(spec.service for spec in specs if not spec.address)
+    for label in services:
+        plugins.command_of("tool", label)
+    for label in evals:
+        plugins.command_of("eval", label)
+    # These are timed, so they never run side by side, and one process does for all.
+    together = [name for name in plugins.autodiff_evals() if name in evals]
+    groups = [together, *([name] for name in evals if name not in together)]
+    with _Fleet(dialect) as fleet:
+        tool_targets = {label: fleet.start("tool", [label])[label] for label in services}
+        eval_targets: dict[str, list[str]] = {}
+        for group in filter(None, groups):
+            for name, target in fleet.start("eval", group).items():
+                eval_targets.setdefault(name, []).append(target)
         database = database or os.environ.get("DIFFBENCH_DB", "")
-        fleet.start("intermediary", "", address, database=database, **registry)
+        if CALLER in (*evals, *tools):
+            # The caller keeps the log, and does not say who is at its other end.
+            database = f"{fleet.folder}/store.db"
+        order = {"database": database, "evals": eval_targets, "tools": tool_targets}
+        fleet.start("intermediary", [""], address, **order)
         # Imported late, while the services start.
         from diffbench.sdk.client import Client
 
@@ -64,13 +72,15 @@ def local_bench(
 
 
 class _Fleet:
-    def __init__(self) -> None:
+    def __init__(self, dialect: str) -> None:
+        self._dialect = dialect
         parent = tempfile.gettempdir()
         self._folder = tempfile.TemporaryDirectory(
             prefix="diffbench-",
             dir=parent if _FIT_FOR_SOCKETS.fullmatch(parent) else "/tmp",
             ignore_cleanup_errors=True,
         )
+        self.folder = self._folder.name
         self._children: list[tuple[str, subprocess.Popen[bytes]]] = []
 
     def __enter__(self) -> "_Fleet":
@@ -91,22 +101,33 @@ class _Fleet:
                 child.wait()
         self._folder.cleanup()
 
-    def start(self, kind: str, name: str, address: str = "", **order: object) -> str:
-        folder = self._folder.name
-        address = address or f"unix:{folder}/{len(self._children)}.sock"
-        title = f"{kind} {name}".strip()
+    def start(
+        self, kind: str, names: Sequence[str], address: str = "", **order: object
+    ) -> dict[str, str]:
+        """Starts one process that serves each of `names`, and returns their addresses."""
+        addresses = {
+            name: address or f"unix:{self.folder}/{len(self._children)}-{index}.sock"
+            for index, name in enumerate(names)
+        }
+        title = f"{kind} {', '.join(names)}".strip()
+        caller = [os.dup(0), os.dup(1)] if CALLER in names else []
         child = subprocess.Popen(
             # -P: a folder named tvm or onnx in the user's directory must not be imported.
-            [sys.executable, "-P", "-m", "diffbench.intermediary.child", title, folder],
+            [sys.executable, "-P", "-m", "diffbench.intermediary.child", title, self.folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            pass_fds=caller,
             # With its own session it misses the terminal's Ctrl-C, and can finish in good order.
             start_new_session=True,
-            env={**_ONE_THREAD, **os.environ, "TMPDIR": folder},
+            env={**_ONE_THREAD, **os.environ, "TMPDIR": self.folder},
         )
         self._children.append((title, child))
-        _send(child, {"kind": kind, "name": name, "address": address, **order})
-        return address
+        for descriptor in caller:
+            os.close(descriptor)
+        # A user's command runs as it would without us.
+        bridging = asdict(Bridging(self._dialect, dict(os.environ), caller))
+        _send(child, {"kind": kind, "addresses": addresses, "bridging": bridging, **order})
+        return addresses
 
     def wait_until_ready(self) -> dict[str, str]:
         """The address that each service has bound."""
@@ -118,7 +139,7 @@ class _Fleet:
                 raise BenchFailure(f"the {title} service ended with status {child.wait()}")
             if "error" in (answer := json.loads(line)):
                 raise (BadInput if answer["bad_input"] else BenchFailure)(answer["error"])
-            addresses[title] = answer["address"]
+            addresses[title] = answer["addresses"][0]
         return addresses
 
 

@@ -1,6 +1,5 @@
 """Notices an eval that has fallen silent."""
 
-import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +24,6 @@ class Patience:
             self._pauses -= 1
             self.renew()
 
-    async def run_out(self) -> None:
-        while (left := self.seconds if self._pauses else self._deadline - time.monotonic()) > 0:
-            await asyncio.sleep(left)
+    @property
+    def left(self) -> float:
+        return self.seconds if self._pauses else self._deadline - time.monotonic()

@@ -11,7 +11,7 @@ import grpc
 
 from diffbench.history.store import Store
 from diffbench.intermediary.gate import Gate
-from diffbench.intermediary.job import Job, Terms, TimedOut
+from diffbench.intermediary.job import Job, Stopped, Terms, TimedOut
 from diffbench.intermediary.journal import Journal
 from diffbench.intermediary.registry import Registry
 from diffbench.intermediary.tool_link import ToolLink, UnfitTool
@@ -28,7 +28,6 @@ from diffbench.v1.value_pb2 import Struct
 # A campaign's models compile in about a second. A real model can keep TVM busy for minutes.
 _CAMPAIGN_TIMEOUT_SECONDS = 30
 _TIMEOUT_SECONDS = 600
-_MAX_TIMEOUT_SECONDS = 7 * 86400
 _DEFINE_SECONDS = 60
 MAX_JOBS = 256
 
@@ -56,7 +55,7 @@ class Run:
     def stop(self) -> None:
         self.journal.note(result_pb2.OUTCOME_INTERRUPT)
         for job in self._jobs:
-            job.send(ToEval(stop=eval_pb2.Stop()))
+            job.stop()
 
     async def execute(self) -> None:
         """Raises BadInput where the request is at fault, and BenchFailure if it cannot start."""
@@ -98,8 +97,8 @@ class Run:
         if not 0 <= request.jobs <= MAX_JOBS:
             raise BadInput(f"jobs must be between 1 and {MAX_JOBS}, not {request.jobs}")
         timeout = request.timeout_seconds
-        if math.isnan(timeout) or not 0 <= timeout <= _MAX_TIMEOUT_SECONDS:
-            raise BadInput(f"the timeout must be between 0 and {_MAX_TIMEOUT_SECONDS} seconds")
+        if math.isnan(timeout) or not 0 <= timeout <= wire.MAX_TIMEOUT_SECONDS:
+            raise BadInput(f"the timeout must be between 0 and {wire.MAX_TIMEOUT_SECONDS} seconds")
 
     async def _define(self, target: str) -> eval_pb2.EvalServiceDefineResponse:
         request = eval_pb2.EvalServiceDefineRequest(options=self._request.options)
@@ -135,7 +134,9 @@ class Run:
             await self.journal.finish("")
             raise
         except ExceptionGroup as group:
-            error = _first(group)
+            if isinstance(error := _first(group), Stopped):
+                await self.journal.finish("")
+                return
             timed_out = isinstance(error, TimedOut)
             self.journal.note(result_pb2.OUTCOME_TIMEOUT if timed_out else result_pb2.OUTCOME_ERROR)
             await self.journal.finish(str(error))

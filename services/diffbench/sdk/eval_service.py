@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from diffbench.sdk.errors import BadInput
+from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.eval import Eval
 from diffbench.sdk.session import RunEnded, Session
 from diffbench.sdk.values import decode_struct
@@ -66,6 +66,8 @@ class EvalServicer(EvalServiceServicer):
                 return
         if isinstance(item, BadInput):
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, status_text(item))
+        if isinstance(item, BenchFailure):
+            context.abort(grpc.StatusCode.INTERNAL, status_text(item))
         if not isinstance(item, RunEnded):
             _log.error("The %s eval failed", self._eval_type.name, exc_info=item)
             context.abort(grpc.StatusCode.INTERNAL, f"{type(item).__name__}: {status_text(item)}")

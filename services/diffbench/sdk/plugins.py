@@ -1,9 +1,12 @@
 """Tools and evals register through entry points, so that another package can add its own."""
 
+import shlex
+import shutil
 from importlib.metadata import EntryPoint, entry_points
 from typing import Literal
 
 from diffbench.sdk.errors import BadInput
+from diffbench.sdk.specs import is_name
 
 Kind = Literal["tool", "eval"]
 
@@ -11,6 +14,28 @@ Kind = Literal["tool", "eval"]
 def installed(kind: Kind) -> dict[str, EntryPoint]:
     points = entry_points(group=f"diffbench.{kind}s")
     return {point.name: point for point in sorted(points, key=lambda point: point.name)}
+
+
+def autodiff_evals() -> list[str]:
+    points = installed("eval").values()
+    return [point.name for point in points if point.module.startswith("diffbench.evals.autodiff.")]
+
+
+def command_of(kind: Kind, label: str) -> list[str]:
+    """The words of a command that speaks GradBench's JSON, or none for an installed name."""
+    if is_name(label):
+        if label not in installed(kind) and shutil.which(label):
+            return [label]
+        find(kind, label.partition(":")[0])
+        return []
+    try:
+        # GradBench marks a command with a dollar sign.
+        words = shlex.split(label.removeprefix("$ "))
+    except ValueError as error:
+        raise BadInput(f"{kind} {label!r} is not a command: {str(error).lower()}") from None
+    if not words:
+        raise BadInput(f"{kind} {label!r} is not a command: it has no words")
+    return words
 
 
 def find(kind: Kind, name: str) -> EntryPoint:

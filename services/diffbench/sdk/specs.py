@@ -1,4 +1,4 @@
-"""What `--tool` takes: `name`, `name:key=value,...` or `grpc://host:port?key=value,...`."""
+"""What `--tool` takes: `name[:key=value,...]`, `grpc://host:port[?key=value,...]` or a command."""
 
 import re
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from diffbench.sdk.errors import BadInput
 # These pick a service rather than travel with each call. Only a launcher acts on them: to an
 # intermediary they are part of a registered name, so that no RPC can start a program.
 _LAUNCH_OPTIONS = ("device", "python")
+_NAMED = re.compile(r"[\w.-]*(:.*)?", re.DOTALL)
 _REMOTE = re.compile(r"grpc://(?P<address>(?:[\w.-]+|\[[\da-fA-F:]+\]):\d{1,5})(?:\?(?P<rest>.*))?")
 # A comma inside a value, as in a path, is not followed by `key=`.
 _SEPARATOR = re.compile(r",(?=[\w-]+=)")
@@ -40,7 +41,14 @@ def tool_label(name: str, options: Mapping[str, str]) -> str:
     return f"{name}:{pairs}" if pairs else name
 
 
+def is_name(label: str) -> bool:
+    """Anything else is a command. To an intermediary, that too is only a registered name."""
+    return bool(_NAMED.fullmatch(label))
+
+
 def parse_tool(label: str) -> ToolSpec:
+    if not is_name(label):
+        return ToolSpec(label, label)
     if label.startswith("grpc://"):
         if not (remote := _REMOTE.fullmatch(label)):
             raise BadInput(f"tool {label!r} is not of the form grpc://host:port")

@@ -16,6 +16,7 @@ import grpc
 MAX_MESSAGE_BYTES = 1 << 30
 # Leaves room for names, shapes and the rest of the message.
 MAX_TENSOR_BYTES = MAX_MESSAGE_BYTES - (1 << 20)
+MAX_TIMEOUT_SECONDS = 7 * 86400
 
 OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),

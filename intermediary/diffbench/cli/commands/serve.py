@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from diffbench.cli import exits
 from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.output import say
-from diffbench.intermediary.hosting import host_eval, host_tool
+from diffbench.intermediary.hosting import Bridging, host_eval, host_tool
 from diffbench.intermediary.launcher import local_bench
 from diffbench.sdk import plugins
 from diffbench.sdk.errors import BadInput
@@ -19,7 +19,11 @@ def main(arguments: Namespace) -> int:
     if (arguments.kind == "bench") == bool(arguments.name):
         raise BadInput("use serve bench, serve tool NAME or serve eval NAME")
     host = host_tool if arguments.kind == "tool" else host_eval
-    service = host(arguments.name, arguments.listen) if arguments.name else _bench(arguments)
+    service = (
+        host(arguments.name, arguments.listen, Bridging(arguments.dialect))
+        if arguments.name
+        else _bench(arguments)
+    )
     with service as address, suppress(KeyboardInterrupt):
         say(f"Listening on {address}")
         while True:
@@ -31,5 +35,7 @@ def main(arguments: Namespace) -> int:
 def _bench(arguments: Namespace) -> Iterator[str]:
     evals = [*plugins.installed("eval"), *["fuzz"] * ((arguments.jobs or cores()) - 1)]
     tools = arguments.tool or [*DEFAULT_TOOLS, "manual"]
-    with local_bench(evals, tools, database=arguments.db, address=arguments.listen) as client:
+    with local_bench(
+        evals, tools, database=arguments.db, address=arguments.listen, dialect=arguments.dialect
+    ) as client:
         yield client.address

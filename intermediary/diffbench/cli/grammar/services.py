@@ -5,9 +5,32 @@ from pathlib import Path
 
 from diffbench.cli.grammar.common import MOST_JOBS, Command, add_bench, add_store, integer
 
+_DIALECTS = ("current", "original")
+
 
 def _run(parser: ArgumentParser) -> None:
-    parser.add_argument("--eval", action="append", required=True, help="an eval to run; repeats")
+    add = parser.add_argument
+    about = "an eval's name, autodiff for GradBench's twelve, or a command; repeats"
+    add("--eval", action="append", required=True, help=about)
+    about = "compact (the default), or in full in GradBench's current or original format"
+    add("--log-format", choices=["compact", *_DIALECTS], default="compact", help=about)
+    about = "fail only on outcomes other than those in this evals.txt, or in PATH/TOOL/evals.txt"
+    add("--check", type=Path, metavar="PATH", help=about)
+
+
+def _stdio(parser: ArgumentParser) -> None:
+    parser.add_argument("kind", choices=["tool", "eval"])
+    parser.add_argument("name", help="the tool or eval")
+
+
+def _eval_flags(parser: ArgumentParser) -> None:
+    parser.epilog = "An eval's own flags follow --, as in -- --quick. To list them: -- --help."
+    parser.set_defaults(eval_flags=[])
+
+
+def _dialect(parser: ArgumentParser) -> None:
+    about = "of GradBench's JSON, where it cannot be told from an eval (default: %(default)s)"
+    parser.add_argument("--dialect", choices=_DIALECTS, default="current", help=about)
 
 
 def _runs(parser: ArgumentParser) -> None:
@@ -28,8 +51,9 @@ def _serve(parser: ArgumentParser) -> None:
 
 
 COMMANDS: list[Command] = [
-    ("run", "Run evals against tools.", _run, add_bench),
+    ("run", "Run evals against tools.", _run, _eval_flags, _dialect, add_bench),
+    ("stdio", "Act as a tool or an eval under GradBench's CLI.", _stdio, _eval_flags, _dialect),
     ("runs", "List stored runs, or show one.", _runs, add_store),
     ("list", "List the evals and tools.", add_store),
-    ("serve", "Serve a bench, a tool or an eval over gRPC.", _serve),
+    ("serve", "Serve a bench, a tool or an eval over gRPC.", _serve, _dialect),
 ]

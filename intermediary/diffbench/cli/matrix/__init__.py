@@ -1,0 +1,1 @@
+"""What `run` is made of: the evals chosen, their logs, their timings and their outcomes."""

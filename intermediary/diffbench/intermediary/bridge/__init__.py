@@ -1,0 +1,1 @@
+"""GradBench's JSON protocol: its programs as services, and its logs."""

@@ -1,0 +1,77 @@
+"""`diffbench run` over several pairs: flags, logs, the table and expected outcomes."""
+
+import json
+
+import pytest
+
+from diffbench.cli.matrix.choices import choose
+from diffbench.sdk.errors import BadInput
+
+
+def test_each_eval_takes_the_flags_that_it_has():
+    flags = ["-n", "5", "7", "--min-seconds", "0.5", "--quick"]
+    hello, lse, command = choose(["hello", "lse --seed 3", "./eval 'a b'"], flags)
+    assert hello.options == {"quick": True}
+    assert lse.options == {"n": [5, 7], "min_seconds": 0.5, "quick": True, "seed": 3}
+    assert (lse.service, command.service) == ("lse", f"./eval 'a b' {' '.join(flags)}")
+    assert len(choose(["autodiff"], [])) == 12
+
+
+@pytest.mark.parametrize(
+    ("label", "flags", "cause"),
+    [
+        ("lse", ["--min-rums", "3"], "takes --min-rums 3"),
+        ("lse", ["-n", "many"], "invalid int value"),
+        ("lse -q", [], "unrecognized"),
+        ("lsq", ["--quick"], "unknown eval 'lsq'"),
+        ("./eval 'a", [], "no closing quotation"),
+    ],
+)
+def test_a_bad_choice_is_refused(label, flags, cause):
+    with pytest.raises(BadInput, match=cause):
+        choose([label], flags)
+
+
+def test_the_table_has_medians_and_ratios_and_the_log_stays_small(cli):
+    flags = ["-n", 10, "--min-runs", 5000, "--min-seconds", 0]
+    done = cli("run", "--eval", "lse", "--tool", "manual", "-o", "log", "--", *flags)
+    header, primal, gradient = (line.split() for line in done.stdout.splitlines()[:3])
+    assert header[4:7] == ["median", "spread", "runs"]
+    assert primal[:4] + primal[-2:] == ["lse", "n=10", "primal", "manual", "5,000", "ok"]
+    assert gradient[-3] == "5,000" and float(gradient[-2]) > 0
+    assert sum(line.endswith("x 5,000)  ok") for line in done.stderr.splitlines()) == 2
+    events = map(json.loads, (cli.folder / "log").read_text().splitlines())
+    timings = [t for event in events for t in event.get("round", {}).get("timings", ())]
+    assert max(len(timing["nanoseconds"]) for timing in timings) == 1001
+
+
+def test_a_matrix_goes_on_past_a_bad_pair_and_logs_each_apart(cli):
+    tools = ["--tool", "manual:speed=11", "--tool", "manual"]
+    logging = ["-o", "logs", "--log-format", "current"]
+    runs = cli.json("run", "--eval", "hello", *tools, *logging, status=1)["runs"]
+    assert [run["outcome"] for run in runs] == ["error", "success"]
+    assert [path.name for path in cli.folder.glob("logs/hello/*")] == ["manual.jsonl"]
+
+
+@pytest.mark.parametrize(
+    ("listing", "status"),
+    [
+        ("\ufeffhello\r\n", 0),
+        ("hello success+timeout  # slow at times\nsaddle undefined\n", 0),
+        ("hello\nsaddle\n", 1),
+        ("hello invalid\n", 1),
+    ],
+)
+def test_outcomes_are_checked_against_a_list(cli, listing, status):
+    (cli.folder / "manual").mkdir()
+    (cli.folder / "manual" / "evals.txt").write_text(listing)
+    evals = ["--eval", "hello", "--eval", "saddle"]
+    assert cli("run", *evals, "--tool", "manual", "--check", ".").returncode == status
+
+
+def test_a_mistyped_outcome_is_refused_before_anything_runs(cli):
+    (cli.folder / "evals.txt").write_text("lse\nhello sucess\n")
+    line = cli.refusal(
+        "run", "--eval", "hello", "--tool", "manual", "--check", "evals.txt", status=1
+    )
+    assert "evals.txt, line 2: 'sucess'" in line

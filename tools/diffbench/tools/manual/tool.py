@@ -1,17 +1,36 @@
 """The baseline whose derivatives are written by hand."""
 
+from contextlib import AbstractContextManager
 from importlib.metadata import version
 
-from diffbench.sdk.tool import Call, Functions, Module, Program, Tool, ToolFailure
-from diffbench.sdk.verdicts import Verdict
+import numpy as np
+from scipy.special import expit, gammaln
+from threadpoolctl import ThreadpoolController
+
+from diffbench.tools.autodiff.arrays import Arrays
+from diffbench.tools.autodiff.runtime import Runtime
+from diffbench.tools.autodiff.tool import AutodiffTool
+from diffbench.tools.manual.derivatives import DERIVATIVES
 
 
-class Manual(Tool):
+class _NumPyRuntime(Runtime):
+    version = version("diffbench")
+    xp = Arrays(np, "cpu", sigmoid=expit, gammaln=gammaln)
+    derivatives = DERIVATIVES
+
+    def __init__(self) -> None:
+        self._pools = ThreadpoolController()
+
+    def using(self, threads: int) -> AbstractContextManager[object]:
+        limit: AbstractContextManager[object] = self._pools.limit(limits=threads)
+        return limit
+
+
+class Manual(AutodiffTool):
     name = "manual"
     id = "a80c8ee0-2d0e-4113-ad68-99b0162ffdd8"
-    version = version("diffbench")
+    package = "numpy"
+    devices = ("cpu",)
 
-    def define(self, module: Module, call: Call) -> Program:
-        if module.name != "hello":
-            raise ToolFailure(Verdict.UNSUPPORTED, f"there is no module {module.name!r}")
-        return Functions(square=lambda x: x * x, double=lambda x: 2 * x)
+    def start(self) -> Runtime:
+        return _NumPyRuntime()

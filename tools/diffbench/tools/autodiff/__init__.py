@@ -1,0 +1,1 @@
+"""What the autodiff tools have in common."""

@@ -1,0 +1,1 @@
+"""The evals' functions, each written once for every array library."""

@@ -1,0 +1,1 @@
+"""JAX, compiled by XLA."""

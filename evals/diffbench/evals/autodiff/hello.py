@@ -1,14 +1,17 @@
 """The smallest eval: a function and its derivative, each fed the other's last output."""
 
-import math
 from collections.abc import Callable, Sequence
 
-from diffbench.sdk.eval import Eval, Options
+import numpy as np
+
+from diffbench.evals.autodiff.driver import define
+from diffbench.evals.autodiff.options import QuickOptions
+from diffbench.evals.autodiff.validation import Field, judge
+from diffbench.sdk.eval import Eval
 from diffbench.sdk.identity import benchmark_case
 from diffbench.sdk.session import RemoteTool, Session
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1.result_pb2 import BenchmarkCase
-from diffbench.v1.tool_pb2 import Module
 
 _FUNCTIONS: dict[str, tuple[str, Callable[[float], float]]] = {
     "square": ("21698904-323f-4879-9e0c-fd5e48e17237", lambda x: x * x),
@@ -17,12 +20,14 @@ _FUNCTIONS: dict[str, tuple[str, Callable[[float], float]]] = {
 _STEPS = list(enumerate([*_FUNCTIONS] * 4))
 _CHAIN_ID = "7954d16d-a7f6-4c05-8664-b34d24d67618"
 _EXPECTED_ID = "4016bbcf-13fe-414d-935e-ec4c1edaf197"
+# GradBench's tolerance, which lets a tool compute in float32.
+_RELATIVE = 1e-5
 
 
-class Hello(Eval[Options]):
+class Hello(Eval[QuickOptions]):
     name = "hello"
     id = "cb85feb5-7299-45dd-b297-08a817e50086"
-    options_type = Options
+    options_type = QuickOptions
 
     def cases(self) -> Sequence[BenchmarkCase]:
         return [
@@ -36,22 +41,19 @@ class Hello(Eval[Options]):
         ]
 
     def run(self, session: Session) -> None:
-        for tool in session.tools:
-            defined = tool.define(Module(name="hello"))
-            if not defined.failure:
-                self._chain(session, tool, defined.handle)
+        for tool, handle in define(session, self.name):
+            self._chain(session, tool, handle)
 
     def _chain(self, session: Session, tool: RemoteTool, handle: str) -> None:
         x = 1.0
         for (_, function), case in zip(_STEPS, self.cases(), strict=True):
-            answer = tool.evaluate(handle, function, x, description=f"{x:g}")
-            if answer.failure:
+            if session.stopping.is_set():
                 return
-            y, expected = answer.output, _FUNCTIONS[function][1](x)
-            # GradBench's tolerance, which lets a tool compute in float32.
-            if not (isinstance(y, int | float) and math.isclose(y, expected, rel_tol=1e-5)):
-                message = f"{function}({x:g}) is {y!r}, expected {expected:g}"
-                session.analyse(answer.round_id, case, Verdict.WRONG_RESULT, message)
-                return
-            session.analyse(answer.round_id, case, Verdict.OK)
-            x = float(y)
+            answer = tool.evaluate(handle, function, x)
+            # After a failure or a wrong answer, the chain goes on from the right one.
+            x = _FUNCTIONS[function][1](x)
+            if not answer.failure:
+                verdict, message = judge(answer.output, Field(np.array(x), _RELATIVE * x))
+                session.analyse(answer.round_id, case, verdict, message)
+                if verdict is Verdict.OK:
+                    x = float(answer.output)

@@ -15,6 +15,8 @@ from diffbench.sdk.wire import MAX_TENSOR_BYTES
 Size = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 
 _MAX_WORKLOADS = 1000
+# About as much as a message.
+_MAX_HELD = 10**8
 # Some minutes of validation, and far more for most tools.
 _MAX_OPERATIONS = 10**12
 
@@ -59,10 +61,12 @@ def check_limit(subject: str, unit: str, amount: int, limit: int) -> None:
         raise BadInput(f"{subject} would take {amount:,} {unit}; the limit is {limit:,}")
 
 
-def check_cost(description: str, *, numbers: int, operations: int = 0) -> None:
-    """Refuses a workload by the numbers in its largest message, and the work of computing it."""
+def check_cost(description: str, *, numbers: int, held: int = 0, operations: int = 0) -> None:
+    """Refuses a workload by the numbers in its largest message, those in the largest array that
+    is held on the way, and the work of computing it."""
     if numbers * 8 > MAX_TENSOR_BYTES:
         raise BadInput(
             f"{description} would take {numbers * 8 / 2**30:,.2f} GiB; a message holds 1 GiB"
         )
+    check_limit(description, "numbers in one array", held, _MAX_HELD)
     check_limit(description, "operations", operations, _MAX_OPERATIONS)

@@ -8,9 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from ruptures import KernelCPD
-from scipy import ndimage, special, stats
+from scipy import ndimage, special
 
-from diffbench.history.statistics.limits import ALPHA, HOST, LEAST_EFFECT, LEAST_NOISE, RESOLUTION
+from diffbench.history.statistics.limits import (
+    ALPHA,
+    DRIFT,
+    HOST,
+    LEAST_NOISE,
+    RESOLUTION,
+    significance_level,
+)
 from diffbench.history.statistics.summary import Summary
 
 Floats = NDArray[np.float64]
@@ -19,14 +26,14 @@ Floats = NDArray[np.float64]
 _HOLD = 3
 # A step is measured on this many runs to each side. More would mistake drift for a step.
 _WINDOW = 15
+# Somewhere in a long series, drift alone moves one window 5% from the next.
+_LEAST_STEP = math.log(1.065)
 # In standard deviations. A run further from its neighbours pulls no harder than one this far.
 _CLIP = 1.5
 # In variances. Low, since a step that is not proposed is lost, and a false one is only tested.
 _PENALTY = 12
 # The search is quadratic where nothing changes, so a long series is searched in parts.
 _PART = 400
-# How far the level may drift between two windows.
-_DRIFT = 0.005
 
 
 class Trend(StrEnum):
@@ -63,7 +70,7 @@ def change_points(series: Sequence[Sequence[Summary]]) -> list[Changes]:
     """Each series has one summary a run, oldest first."""
     searches = [_Search(runs) if len(runs) >= 2 * _HOLD else None for runs in series]
     steps = [search.steps() if search else [] for search in searches]
-    limit = _limit(
+    limit = significance_level(
         [
             min((step.chance for step in found), default=1.0)
             for found, search in zip(steps, searches, strict=True)
@@ -75,13 +82,6 @@ def change_points(series: Sequence[Sequence[Summary]]) -> list[Changes]:
         search.verdict([step for step in found if step.chance <= limit]) if search else short
         for found, search in zip(steps, searches, strict=True)
     ]
-
-
-def _limit(chances: Sequence[float]) -> float:
-    """Benjamini and Hochberg's, so that false alarms stay a small share of all alarms."""
-    if not chances:
-        return 0
-    return ALPHA * float(np.mean(stats.false_discovery_control(chances) <= ALPHA))
 
 
 class _Search:
@@ -138,7 +138,7 @@ class _Search:
         size = new - old
         score = abs(size) / self._error(len(before), len(after))
         chance = 2 * special.stdtr(self._freedom, -score) * self._places
-        if abs(size) < LEAST_EFFECT:
+        if abs(size) < _LEAST_STEP:
             chance = max(chance, 1)
         elif abs(size) < HOST:
             by_strays = max(
@@ -163,7 +163,7 @@ class _Search:
         return float(ordered.clip(median - reach, median + reach).mean())
 
     def _error(self, before: int, after: int) -> float:
-        return math.sqrt(self._noise**2 * (1 / before + 1 / after) + _DRIFT**2)
+        return math.sqrt(self._noise**2 * (1 / before + 1 / after) + DRIFT**2)
 
 
 def _noise(levels: Floats) -> float:

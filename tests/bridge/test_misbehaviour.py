@@ -17,6 +17,10 @@ ORIGINAL_EVALUATE = {"id": 3, "kind": "evaluate", "module": "hello", "name": "do
 STATUS = {"error": 1, "undefined": 2, "failure": 3, "invalid": 4, "timeout": 5}
 
 
+def always(answer):
+    return [*GREETED, *(step for id_ in range(2, 20) for step in (answer | {"id": id_}, "<"))]
+
+
 def outcome_and_log(cli, eval_, tool, outcome):
     flags = ["--timeout", 3 if outcome == "timeout" else 60, "-o", "log", "--log-format", "current"]
     (run,) = cli.json("run", "--eval", eval_, "--tool", tool, *flags, status=STATUS[outcome])[
@@ -52,8 +56,8 @@ def test_a_tool_that_does_not_answer(cli, recite, steps, outcome, cause):
     ("steps", "outcome"),
     [
         (["<", {"id": 0}, "<", {"id": 1, "success": False}], "undefined"),
-        ([*GREETED, {"id": 2, "success": False}], "failure"),
-        ([*GREETED, {"id": 2, "success": True, "output": float("nan")}, "<", {"id": 3}], "invalid"),
+        (always({"success": False}), "failure"),
+        (always({"success": True, "output": float("nan")}), "invalid"),
     ],
 )
 def test_a_tool_that_answers_badly(cli, recite, steps, outcome):

@@ -17,7 +17,7 @@ with heard.open("w", buffering=1) as notes:
     for step in script.read_text().splitlines():
         verb, _, rest = step.partition(" ")
         if verb == "<":
-            notes.write(sys.stdin.readline())
+            notes.write(sys.stdin.readline() or sys.exit())
         elif verb == ">":
             os.write(1, f"{rest}\n".encode())
         elif verb == "exit":

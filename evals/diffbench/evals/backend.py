@@ -11,7 +11,7 @@ from diffbench.graphs.judge import Judge
 from diffbench.graphs.serde import to_model
 from diffbench.sdk.session import RemoteTool
 from diffbench.sdk.verdicts import Verdict
-from diffbench.v1.tool_pb2 import Module, OnnxModel
+from diffbench.v1.tool_pb2 import Module, OnnxModel, Repetitions
 
 _FAILURES = (Verdict.UNSUPPORTED, Verdict.ERROR, Verdict.CRASH, Verdict.TIMEOUT)
 
@@ -51,6 +51,8 @@ class Backend:
     timeout_seconds: float = 0
     # 0 for the tool's own limit.
     memory_limit_bytes: int = 0
+    # None to run each model once.
+    repetitions: Repetitions | None = None
     # Nanoseconds spent, by overlay. Shared with every backend derived from this one.
     meter: Counter[frozenset[tuple[str, str]]] = field(default_factory=Counter)
 
@@ -61,6 +63,10 @@ class Backend:
         chosen = {**self.tool.settings, **self.overlay}
         return {key: value for key, value in chosen.items() if value != defaults.get(key)}
 
+    @property
+    def disabled(self) -> list[str]:
+        return list(filter(None, self.settings.get("disable", "").split("+")))
+
     def on(self, overlay: Mapping[str, str]) -> Self:
         return replace(self, overlay={**self.overlay, **overlay})
 
@@ -68,8 +74,7 @@ class Backend:
         return self.judged(self.run_case(judge.case), judge)
 
     def without(self, passes: Iterable[str]) -> Self:
-        disabled = [*self.settings.get("disable", "").split("+"), *passes]
-        return self.on({"disable": "+".join(filter(None, disabled))})
+        return self.on({"disable": "+".join([*self.disabled, *passes])})
 
     def judged(self, seen: Observation, judge: Judge) -> Observation:
         """Wrong values are excused if they come from a pass that approximates by design."""
@@ -102,7 +107,12 @@ class Backend:
             memory_limit_bytes=self.memory_limit_bytes,
         )
         answer = self.tool.evaluate(
-            module, "run", feeds, description=description, timeout_seconds=self.timeout_seconds
+            module,
+            "run",
+            feeds,
+            description=description,
+            timeout_seconds=self.timeout_seconds,
+            repetitions=self.repetitions,
         )
         self.meter[frozenset(self.overlay.items())] += answer.nanoseconds
         observation = partial(Observation, answer.round_id, answer.nanoseconds / 1e9)

@@ -11,6 +11,7 @@ from diffbench.evals.uploads import Example, Upload, UploadOptions, examples
 from diffbench.graphs.blame import blame
 from diffbench.graphs.ir import Case
 from diffbench.graphs.judge import Judge, is_tensor
+from diffbench.sdk.cases import JUDGE_ID
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.eval import Eval
 from diffbench.sdk.identity import benchmark_case
@@ -18,9 +19,6 @@ from diffbench.sdk.session import Session
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import eval_pb2, tool_pb2
 from diffbench.v1.result_pb2 import BenchmarkCase
-
-# The `expected_output_id` of whatever the judge decides.
-JUDGE_ID = "eb80c527-26e8-4e04-bbf5-ccdf9441d828"
 
 
 class Check(Eval[UploadOptions]):
@@ -103,9 +101,12 @@ def _describe(backend: Backend, seen: Observation, upload: Upload, judge: Judge)
     elif seen.verdict.accuses:
         report["node"] = _faulty_node(backend, judge)
     if seen.verdict.accuses:
-        fault = {"tool": tool.id, "model": upload.digest, "verdict": seen.verdict.value}
-        report["id"] = short_id(fault)
+        report["id"] = fault_id(tool.id, upload.digest, seen.verdict)
     return report
+
+
+def fault_id(tool_id: str, model_digest: str, verdict: Verdict) -> str:
+    return short_id({"tool": tool_id, "model": model_digest, "verdict": verdict.value})
 
 
 def _faulty_node(backend: Backend, judge: Judge) -> str:

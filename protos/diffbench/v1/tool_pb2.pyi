@@ -535,6 +535,7 @@ class EvaluateRequest(_message.Message):
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     ROUND_ID_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
+    REPETITIONS_FIELD_NUMBER: _builtins.int
     handle: _builtins.str
     function: _builtins.str
     timeout_seconds: _builtins.float
@@ -548,6 +549,10 @@ class EvaluateRequest(_message.Message):
 
     @_builtins.property
     def input(self) -> _value_pb2.Value: ...
+    @_builtins.property
+    def repetitions(self) -> Global___Repetitions:
+        """Asks for warm timings. A tool may ignore it, and evaluate once."""
+
     def __init__(
         self,
         *,
@@ -558,16 +563,44 @@ class EvaluateRequest(_message.Message):
         timeout_seconds: _builtins.float = ...,
         round_id: _builtins.int = ...,
         description: _builtins.str = ...,
+        repetitions: Global___Repetitions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["handle", b"handle", "input", b"input", "module", b"module", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["handle", b"handle", "input", b"input", "module", b"module", "repetitions", b"repetitions", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "function", b"function", "handle", b"handle", "input", b"input", "module", b"module", "round_id", b"round_id", "target", b"target", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "function", b"function", "handle", b"handle", "input", b"input", "module", b"module", "repetitions", b"repetitions", "round_id", b"round_id", "target", b"target", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["handle", "module"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_target) -> _WhichOneofReturnType_target | None: ...
 
 Global___EvaluateRequest: _TypeAlias = EvaluateRequest  # noqa: Y015
+
+@_typing.final
+class Repetitions(_message.Message):
+    """After a warm-up, the function is called until both are reached, or the time is nearly up. Each
+    call is one sample of its timing, and the output is the last call's.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MIN_RUNS_FIELD_NUMBER: _builtins.int
+    MIN_SECONDS_FIELD_NUMBER: _builtins.int
+    min_runs: _builtins.int
+    min_seconds: _builtins.float
+    """Of the samples, added up."""
+    def __init__(
+        self,
+        *,
+        min_runs: _builtins.int = ...,
+        min_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_runs", b"min_runs", "min_seconds", b"min_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Repetitions: _TypeAlias = Repetitions  # noqa: Y015
 
 @_typing.final
 class EvaluateResponse(_message.Message):
@@ -578,7 +611,9 @@ class EvaluateResponse(_message.Message):
     TIMINGS_FIELD_NUMBER: _builtins.int
     PEAK_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     peak_memory_bytes: _builtins.int
-    """The most resident memory that the work needed; 0 if the tool does not measure it."""
+    """The most resident memory that the work needed; 0 if the tool does not measure it. The
+    built-in backends do when one call carries an isolated module and repetitions.
+    """
     @_builtins.property
     def output(self) -> _value_pb2.Value: ...
     @_builtins.property

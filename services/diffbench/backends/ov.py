@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 from typing import TYPE_CHECKING, Any
@@ -77,7 +78,9 @@ class OpenVino(Compiler):
             model = self._core.read_model(job.serialized)
         with job.stage("compile"):
             compiled = self._core.compile_model(model, "CPU", _config(job.settings))
-        return lambda feeds: ov_values.run(compiled, feeds, job)
+        # A request holds the buffers, so only one that is used again runs warm.
+        request = functools.cache(compiled.create_infer_request)
+        return lambda feeds: ov_values.run(compiled, request, feeds, job)
 
     def origin(self, error: BaseException) -> str:
         # Each layer that rethrows puts its own place in front. None names a function.

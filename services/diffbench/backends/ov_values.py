@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,9 @@ _FOREIGN = {
 }
 
 
-def run(compiled: Any, feeds: dict[str, Any], job: Job) -> list[Any]:
+def run(
+    compiled: Any, get_request: Callable[[], Any], feeds: dict[str, Any], job: Job
+) -> list[Any]:
     graph = job.model.graph
     for value in (*job.inputs, *graph.output):
         if value.type.WhichOneof("value") not in ("tensor_type", None):
@@ -34,7 +37,7 @@ def run(compiled: Any, feeds: dict[str, Any], job: Job) -> list[Any]:
         raise Unsupported("the compiled model's inputs cannot be matched with the graph's")
     inputs = [_to_input(*pair) for pair in zip(arrays, compiled.inputs, strict=True)]
     with job.stage("run"):
-        request = compiled.create_infer_request()
+        request = get_request()
         request.infer(inputs, share_outputs=True)
     return [_to_array(tensor) for tensor in request.output_tensors]
 

@@ -20,6 +20,8 @@ from diffbench.sdk.wire import MAX_TENSOR_BYTES
 from diffbench.v1 import tool_pb2 as pb
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Of a call's time. The rest is for sending the samples and the outputs back.
+_REPEATING_SHARE = 0.8
 
 
 class Supervisor(Tool):
@@ -106,9 +108,7 @@ class _CompiledModel(Program):
             call.started += time.monotonic() - waiting_since
             if self._is_closed:
                 raise BadInput("that module has been released")
-            outputs = self._attempt(
-                call, lambda worker: worker.ask("run", argument, call, self._memory_limit)
-            )
+            outputs = self._attempt(call, lambda worker: self._run(worker, argument, call))
         if (size := _size(outputs)) > MAX_TENSOR_BYTES:
             message = f"diffbench's own limit: outputs of {size >> 20:,} MiB do not fit in one call"
             raise ToolFailure(Verdict.UNSUPPORTED, message)
@@ -118,6 +118,16 @@ class _CompiledModel(Program):
         with self._lock:
             self._is_closed = True
             self._release()
+
+    def _run(self, worker: Worker, feeds: object, call: Call) -> object:
+        if (wanted := call.repetitions) is None:
+            return worker.ask("run", feeds, call, self._memory_limit)
+        deadline = call.started + _REPEATING_SHARE * call.timeout_seconds
+        request = feeds, wanted.min_runs, wanted.min_seconds, deadline
+        outputs, call.timings["run"], call.peak_memory_bytes = worker.ask(
+            "repeat", request, call, self._memory_limit
+        )
+        return outputs
 
     def _attempt(self, call: Call, task: Callable[[Worker], object]) -> object:
         """Tries once more in a fresh worker where a death may not be this model's doing."""
@@ -151,8 +161,10 @@ class _CompiledModel(Program):
         if worker is not self._worker:
             self._worker = worker
             call.timings.clear()
+            # In a process that has run other models, memory says little about this one.
+            is_gauged = self._isolated and call.repetitions is not None
             try:
-                worker.ask("define", self._definition, call, self._memory_limit)
+                worker.ask("define", (self._definition, is_gauged), call, self._memory_limit)
             except Exception:
                 self._release()
                 raise

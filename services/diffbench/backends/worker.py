@@ -9,7 +9,9 @@ import re
 import signal
 import socket
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ import numpy as np
 from diffbench.backends import channel, origins
 from diffbench.backends.compiler import Compiler, Runner
 from diffbench.backends.job import Job, StageFailed, Unsupported
+from diffbench.backends.stopwatch import MemoryGauge, repeat
 from diffbench.sdk.errors import BadInput
 
 # Compilers quote whole modules and constants in their messages.
@@ -26,7 +29,7 @@ _MAX_DETAIL_CHARACTERS = 16000
 
 
 def serve(compiler: Compiler, connection: int, log: int, stage_file: int) -> None:
-    """Answers ("define", Job's arguments) and ("run", feeds) with (kind, content, timings)."""
+    """Answers (request, argument) with (kind, content, timings). `_Worker` lists the requests."""
     os.dup2(log, 2)
     faulthandler.enable(2)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -49,13 +52,18 @@ class _Worker:
         self._stage = stage
         self._job: Job | None = None
         self._runner: Runner | None = None
+        self._gauge: MemoryGauge | None = None
+        self._requests: dict[str, Callable[[Any], Any]] = {
+            "define": self._define,
+            "run": self._run,
+            "repeat": self._repeat,
+        }
 
     def answer(self, service: socket.socket) -> tuple[str, Any, list[tuple[str, int]]]:
         content: Any
         try:
             request, argument = channel.receive(service)
-            handle = self._define if request == "define" else self._run
-            kind, content = "done", handle(argument)
+            kind, content = "done", self._requests[request](argument)
         except StageFailed as failed:
             kind, content = self._failure(failed)
         except (Unsupported, channel.UnknownDtype) as error:
@@ -70,18 +78,33 @@ class _Worker:
     def _mark(self, stage: str, is_running: bool) -> None:
         channel.STAGE.pack_into(self._stage, 0, stage.encode(), is_running)
 
-    def _define(self, arguments: tuple[bytes | str, str, dict[str, str]]) -> None:
+    def _define(self, arguments: tuple[tuple[bytes | str, str, dict[str, str]], bool]) -> None:
+        definition, is_gauged = arguments
         self._mark("", False)
         self._job = self._runner = None
         os.ftruncate(2, 0)
-        self._job = Job(*arguments, self._mark)
+        self._job = Job(*definition, self._mark)
         # A compiler that is given a model as bytes looks for external data here.
         os.chdir(self._job.data_directory)
+        # The job's copies of the model are ours, so they are in hand before the gauge starts.
+        self._gauge = MemoryGauge() if is_gauged else None
         self._runner = self._compiler.build(self._job)
+        if self._gauge:
+            self._gauge.read()
 
     def _run(self, feeds: object) -> Any:
         assert self._job is not None and self._runner is not None
         return _portable(self._runner(self._job.checked_feeds(feeds)))
+
+    def _repeat(self, arguments: tuple[object, int, float, float]) -> tuple[Any, list[int], int]:
+        """The outputs, the samples and the peak memory."""
+        assert self._job is not None and self._runner is not None
+        gauge, run = self._gauge, partial(self._runner, self._job.checked_feeds(arguments[0]))
+        if gauge:
+            # The message that brought the inputs was a second copy of them.
+            gauge.resume()
+        outputs, samples = repeat(run, self._job, gauge, *arguments[1:])
+        return _portable(outputs), samples, gauge.peak if gauge else 0
 
     def _failure(self, failed: StageFailed) -> tuple[str, dict[str, str]]:
         assert self._job is not None

@@ -53,21 +53,25 @@ def model_paths(path: Path) -> list[Path]:
     raise BadInput(f"{path}: the folder has no {MODEL_FILE}, nor folders that have one")
 
 
-def read_model(path: Path, inputs: Sequence[str] = ()) -> ModelFiles:
+def read_model(
+    path: Path, inputs: Sequence[str] = (), outputs: Sequence[str] | None = None
+) -> ModelFiles:
     """`path` is an ONNX file, or a folder in ONNX's test layout.
 
     Each of `inputs` is `FILE` or `NAME=FILE`. They take the place of a folder's own data sets.
+    So does a list of expected `outputs`, in the same form, even if it is empty.
     """
     file = path / MODEL_FILE if path.is_dir() else path
     try:
         content = read_bounded(file)
         model = parse_model(file, content)
         data = _adopt_external_data(model, file) if b"location" in content else {}
-        if inputs:
-            data_sets = [{"inputs": _given_inputs(model, inputs)}]
+        if inputs or outputs is not None:
+            given = {"input": inputs, "output": outputs}
+            data_sets = [{f"{p}s": _given(model, p, files) for p, files in given.items() if files}]
         else:
-            folders = file.parent.glob("test_data_set_*") if file.name == MODEL_FILE else ()
-            data_sets = [_data_set(model, folder) for folder in sorted(folders, key=_number)]
+            folders = numbered(file.parent, "test_data_set_*") if file.name == MODEL_FILE else ()
+            data_sets = [_data_set(model, folder) for folder in folders]
     except OSError as error:
         raise BadInput(f"{error.filename or file}: {error.strerror or error}") from None
     content = model.SerializeToString() if data else content
@@ -153,6 +157,10 @@ def _input_names(model: onnx.ModelProto) -> list[str]:
     return [info.name for info in model.graph.input if info.name not in constants]
 
 
+def numbered(folder: Path, pattern: str) -> list[Path]:
+    return sorted(folder.glob(pattern), key=_number)
+
+
 def _number(path: Path) -> int:
     return int(re.sub(r"\D", "", path.stem) or 0)
 
@@ -179,9 +187,9 @@ def _data_set(model: onnx.ModelProto, folder: Path) -> dict[str, dict[str, Array
     return data_set
 
 
-def _given_inputs(model: onnx.ModelProto, arguments: Sequence[str]) -> dict[str, Array]:
-    """A tensor with no name, or one that the model does not know, fills the next free input."""
-    declared = {info.name for info in model.graph.input}
+def _given(model: onnx.ModelProto, part: str, arguments: Sequence[str]) -> dict[str, Array]:
+    """A tensor with no name, or one that the model does not know, fills the next free port."""
+    declared = [info.name for info in getattr(model.graph, part)]
     named: dict[str, Array] = {}
     unnamed: list[tuple[Path, Array]] = []
     for argument in arguments:
@@ -194,14 +202,17 @@ def _given_inputs(model: onnx.ModelProto, arguments: Sequence[str]) -> dict[str,
             if file.suffix.lower() == ".npz" and not re.fullmatch(r"arr_\d+", own_name):
                 key = name or own_name
             if key in named:
-                raise BadInput(f"{file}: input {key!r} is given twice")
+                raise BadInput(f"{file}: {part} {key!r} is given twice")
             if key:
                 named[key] = array
             else:
                 unnamed.append((file, array))
-    free = [name for name in _input_names(model) if name not in named]
+    if part == "output" and (unknown := named.keys() - declared):
+        raise BadInput(f"the model has no output {min(unknown)!r}; it has {', '.join(declared)}")
+    ports = declared if part == "output" else _input_names(model)
+    free = [name for name in ports if name not in named]
     if len(unnamed) > len(free):
-        raise BadInput(f"{unnamed[len(free)][0]}: the model has no input left for it")
+        raise BadInput(f"{unnamed[len(free)][0]}: the model has no {part} left for it")
     return named | {name: array for name, (_, array) in zip(free, unnamed, strict=False)}
 
 

@@ -148,11 +148,14 @@ class RemoteTool:
         *,
         description: str = "",
         timeout_seconds: float = 0,
+        repetitions: tool_pb2.Repetitions | None = None,
     ) -> Answer:
         """`target` is a handle, or a module to define, evaluate and release in one round."""
         message = self._round(description)
         request = message.round.evaluate
         request.timeout_seconds = timeout_seconds
+        if repetitions is not None:
+            request.repetitions.CopyFrom(repetitions)
         if isinstance(target, str):
             request.handle = target
         else:

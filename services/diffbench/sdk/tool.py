@@ -11,7 +11,7 @@ from typing import Any, Self
 from diffbench.sdk.devices import DEFAULT_DEVICE, DEVICE_IDS
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.verdicts import Verdict
-from diffbench.v1.tool_pb2 import DescribeResponse, Device, Failure
+from diffbench.v1.tool_pb2 import DescribeResponse, Device, Failure, Repetitions
 
 
 class ToolFailure(Exception):
@@ -51,8 +51,12 @@ class Call:
     # Of an Evaluate, for a tool that keeps a log.
     round_id: int = 0
     description: str = ""
+    # Of an Evaluate that asks for warm timings. A tool may ignore it.
+    repetitions: Repetitions | None = None
     started: float = field(default_factory=time.monotonic)
     timings: dict[str, list[int]] = field(default_factory=dict)
+    # For a tool that measures it to set.
+    peak_memory_bytes: int = 0
 
     @property
     def deadline(self) -> float:

@@ -67,6 +67,8 @@ class ToolServicer(ToolServiceServicer):
         with _statuses(context):
             argument = values.decode(request.input)
             call = _call(request.timeout_seconds, request.round_id, request.description)
+            if request.HasField("repetitions"):
+                call.repetitions = request.repetitions
             if request.HasField("module"):
                 module = self._module(request.module)
                 with (
@@ -81,6 +83,7 @@ class ToolServicer(ToolServiceServicer):
                     values.encode_into(response.output, output)
             else:
                 context.abort(grpc.StatusCode.NOT_FOUND, "that handle is not live")
+        response.peak_memory_bytes = call.peak_memory_bytes
         return response
 
     def Release(

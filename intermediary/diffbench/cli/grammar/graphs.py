@@ -28,7 +28,7 @@ def _pattern(text: str) -> re.Pattern[str]:
         raise ArgumentTypeError(f"is not a regular expression: {error}") from None
 
 
-def _known(parser: ArgumentParser) -> None:
+def add_known_file(parser: ArgumentParser) -> None:
     about = f"IDs of faults that do not fail the command (default: {KNOWN_FILE}, if it exists)"
     parser.add_argument("--known", type=Path, metavar="FILE", help=about)
 
@@ -102,7 +102,7 @@ def _experiment(parser: ArgumentParser) -> None:
     add("--out", type=Path, default=Path("experiment"), metavar="DIR", help=about)
 
 
-def _models(parser: ArgumentParser) -> None:
+def add_models(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", type=Path, metavar="PATH", help="an .onnx file, or a test folder")
     about = "a .pb, .npy or .npz file; repeats. Inputs that are not given are made up"
@@ -127,17 +127,23 @@ def _conformance(parser: ArgumentParser) -> None:
 
 
 COMMANDS: list[Command] = [
-    ("fuzz", "Find bugs in ONNX compilers.", _recipe, _fuzz, _out, _known, add_bench),
-    ("check", "Say which compiler gets a model wrong, and where.", _models, _known, add_bench),
-    ("reduce", "Shrink a failing model to a finding.", _models, _out, _known, add_bench),
+    ("fuzz", "Find bugs in ONNX compilers.", _recipe, _fuzz, _out, add_known_file, add_bench),
+    (
+        "check",
+        "Say which compiler gets a model wrong, and where.",
+        add_models,
+        add_known_file,
+        add_bench,
+    ),
+    ("reduce", "Shrink a failing model to a finding.", add_models, _out, add_known_file, add_bench),
     (
         "recheck",
         "Replay saved findings to see which are fixed.",
         _saved_findings,
-        _known,
+        add_known_file,
         add_bench,
     ),
-    ("mark", "Mark faults as known, so that only new ones fail.", _mark, _known),
+    ("mark", "Mark faults as known, so that only new ones fail.", _mark, add_known_file),
     ("conformance", "Run ONNX's own node cases.", _conformance, add_bench),
     ("generate", "Generate models without running them.", _recipe, _generate, add_json),
     ("metrics", "Measure the diversity of any generator's ONNX models.", _metrics, add_json),

@@ -1,0 +1,96 @@
+"""One case, from trial to trial."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, Self
+
+from diffbench.evals.arbitration import arbitrate
+from diffbench.evals.backend import Backend, Observation
+from diffbench.evals.check import fault_id
+from diffbench.evals.uploads import DataSet, Example, Upload, UploadOptions, examples
+from diffbench.sdk.blobs import digest_of
+from diffbench.sdk.cases import Case
+from diffbench.sdk.errors import BadInput
+from diffbench.sdk.session import Session
+from diffbench.sdk.values import encode
+from diffbench.v1.tool_pb2 import Repetitions
+
+
+class Source(NamedTuple):
+    case: Case
+    # Raises BadInput, which does not name the case.
+    example: Callable[[Session], Example]
+
+    @classmethod
+    def uploaded(cls, case: Case) -> Self:
+        return cls(case, partial(_fetched, case))
+
+
+def _fetched(case: Case, session: Session) -> Example:
+    data_sets = (DataSet(case.inputs, case.outputs),)
+    upload = Upload(case.name, case.model, case.data, data_sets)
+    (example,) = examples(session, upload, UploadOptions([upload], case.seed, case.dims))
+    return example
+
+
+class Subject:
+    """Between trials it holds no judge, which is as large as the model, but only its rulings."""
+
+    def __init__(self, session: Session, source: Source, backends: Sequence[Backend]) -> None:
+        self.case = source.case
+        # Those that are still worth timing.
+        self.backends = list(backends)
+        self._session = session
+        self._source = source
+        # By tool, and the digest of its outputs.
+        self._rulings: dict[tuple[str, str], Observation] = {}
+
+    def measure(self, repetitions: Repetitions) -> None:
+        """One trial on each backend. Nothing is judged while one of them is timed."""
+        example = None if self._rulings else self._example()
+        if example:
+            self._model, self._feeds = example.model, example.judge.case.feeds
+        raw = {
+            backend.tool.label: replace(backend, repetitions=repetitions).run(
+                self._model, self._feeds, self.case.name
+            )
+            for backend in self.backends
+        }
+        keys = {label: (label, _digest(seen)) for label, seen in raw.items()}
+        if any(key not in self._rulings for key in keys.values()):
+            ruled = self._judge(example or self._example(), raw)
+            self._rulings.update(
+                (keys[label], replace(s, outputs=None)) for label, s in ruled.items()
+            )
+        for backend in list(self.backends):
+            label = backend.tool.label
+            seen, ruling = raw[label], self._rulings[keys[label]]
+            benchmark = self.case.benchmark()
+            self._session.analyse(seen.round_id, benchmark, ruling.verdict, ruling.message)
+            if seen.outputs is None or ruling.verdict.accuses:
+                self.backends.remove(backend)
+
+    def _example(self) -> Example:
+        example = self._source.example(self._session)
+        if example.judge.invalid:
+            raise BadInput(f"not valid ONNX with its inputs: {example.judge.invalid}")
+        return example
+
+    def _judge(self, example: Example, raw: Mapping[str, Observation]) -> Mapping[str, Observation]:
+        judge, tools = example.judge, {b.tool.label: b.tool.description for b in self.backends}
+        judged = {b.tool.label: b.judged(raw[b.tool.label], judge) for b in self.backends}
+        observed, differences, _ = arbitrate(example, judged)
+        faults = {
+            label: fault_id(tools[label].id, self.case.model, seen.verdict)
+            for label, seen in observed.items()
+            if seen.verdict.accuses
+        }
+        report = {"decided": judge.decided, "differences": differences, "faults": faults}
+        self._session.report({"case": self.case.name, **report})
+        return observed
+
+
+def _digest(seen: Observation) -> str:
+    """A tool that fails is not asked again, so all failures may share one."""
+    return digest_of(encode(seen.outputs).SerializeToString(deterministic=True))

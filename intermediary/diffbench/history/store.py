@@ -1,99 +1,152 @@
 """Writes and reads runs. Each write is one transaction, so a kill loses nothing finished."""
 
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from sqlalchemy import Connection, Table, insert, select, update
+from sqlalchemy import Connection, func, select
+from sqlalchemy.exc import DBAPIError
 
-from diffbench.history import tables
+from diffbench.history import moments, tables
 from diffbench.history.database import open_database
-from diffbench.sdk import identity
-from diffbench.sdk.blobs import digest_of
-from diffbench.sdk.errors import BadInput
-from diffbench.sdk.values import decode_struct, encode_struct
-from diffbench.sdk.verdicts import Verdict, outcome_name
-from diffbench.v1.intermediary_pb2 import Event, ListResultsResponse, RunStarted, StoredRun
+from diffbench.history.keys import Grouping, Rules
+from diffbench.history.recorder import Recorder, Result
+from diffbench.sdk.errors import BadInput, BenchFailure, NotFound, first_line
+from diffbench.sdk.values import encode_struct
+from diffbench.sdk.verdicts import Verdict
+from diffbench.v1.history_pb2 import Machine
+from diffbench.v1.intermediary_pb2 import Event, RoundRecord, RunStarted, StoredRun
 from diffbench.v1.result_pb2 import BenchmarkCase, Finding, Outcome
-from diffbench.v1.tool_pb2 import Timing
 from diffbench.v1.value_pb2 import Struct
-
-Result = ListResultsResponse
-
-
-class UnknownRun(BadInput):
-    def __init__(self, run_id: str) -> None:
-        super().__init__(f"the store has no run {run_id!r}")
 
 
 class Store:
+    """Any thread may use it. A reader takes no lock, and waits for no writer."""
+
     def __init__(self, location: str) -> None:
         self._engine = open_database(location)
+        self._grouping = Grouping()
 
     def close(self) -> None:
         self._engine.dispose()
 
-    def add_run(self, started: RunStarted, eval_id: str, options: Struct) -> None:
-        row = {
-            "id": started.run_id,
-            "eval": started.eval,
-            "eval_id": eval_id,
-            "tools": [tool.label for tool in started.tools],
-            "options": options.SerializeToString(),
-            "started_at": datetime.now(UTC).replace(tzinfo=None),
-        }
-        with self._engine.begin() as connection:
-            connection.execute(insert(tables.runs), row)
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """Each statement sees what was committed when it began."""
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except DBAPIError as error:
+            raise _failure("read", error) from None
 
-    def add_events(
-        self, run_id: str, first_position: int, events: Sequence[Event], result: Result | None
-    ) -> None:
-        """Also stores what an event implies: a finding, or a run's outcome and final counts."""
-        with self._engine.begin() as connection:
-            if result:
-                _add_result(connection, run_id, result)
-            for position, event in enumerate(events, first_position):
-                if event.HasField("finding"):
-                    _add_finding(connection, run_id, event.finding)
-                    event = Event(
-                        elapsed_nanoseconds=event.elapsed_nanoseconds, finding=bare(event.finding)
-                    )
-                if event.HasField("finished"):
-                    _finish(connection, run_id, event)
-                row = {"run_id": run_id, "position": position, "event": event.SerializeToString()}
-                connection.execute(insert(tables.events), row)
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+                connection.commit()
+        except DBAPIError as error:
+            raise _failure("write to", error) from None
 
-    def runs(self, limit: int) -> list[StoredRun]:
-        query = select(tables.runs).order_by(tables.runs.c.started_at.desc()).limit(limit)
-        with self._engine.begin() as connection:
-            return [
-                StoredRun(
-                    id=row.id,
-                    eval=row.eval,
-                    tools=row.tools,
-                    started_at=row.started_at.replace(tzinfo=UTC).isoformat(timespec="seconds"),
-                    outcome=Outcome.Value(f"OUTCOME_{row.outcome or 'unspecified'}".upper()),
-                )
-                for row in connection.execute(query)
-            ]
+    def add_run(self, started: RunStarted, options: Struct) -> Recorder:
+        """Also stores the first event. One thread at a time may use what it returns."""
+        recorder = Recorder(started)
+        with self.writing() as connection:
+            recorder.begin(connection, options)
+        return recorder
 
-    def events(self, run_id: str) -> list[Event]:
+    def add_events(self, run: Recorder, events: Sequence[Event], result: Result | None) -> None:
+        with self.writing() as connection:
+            run.add(connection, events, [result] if result else [])
+
+    def set_counters(self, run: Recorder, counters: Mapping[str, float]) -> None:
+        with self.writing() as connection:
+            run.count(connection, counters)
+
+    def grouping(self) -> Grouping:
+        """The present rules. They are applied once to each stored series, and never stored."""
+        series, known = tables.series, self._grouping
+        with self.reading() as connection:
+            rows = connection.execute(select(tables.rules)).all()
+            defaults = {row.name: row.default_value for row in rows if not row.dropped}
+            rules = Rules(defaults, frozenset(row.name for row in rows if row.dropped))
+            if rules != known.rules:
+                known = Grouping(rules)
+            if not rules or connection.scalar(select(func.count(series.c.id))) == len(known.keys):
+                return known
+            stored = connection.execute(select(series.c["id", "machine", "identifiers"]))
+            keys = {
+                key: known.keys.get(key) or rules.keys(identifiers, machine)
+                for key, machine, identifiers in stored
+            }
+        members = defaultdict(list)
+        for key, regrouped in keys.items():
+            members[regrouped.series].append(key)
+        self._grouping = known = Grouping(rules, keys, dict(members))
+        return known
+
+    def machines(self) -> dict[str, Machine]:
+        """By ID, the most recently used first."""
+        machines, used = tables.machines, tables.participants
+        latest = select(func.max(used.c.at)).where(used.c.machine == machines.c.id)
+        query = select(machines).order_by(latest.scalar_subquery().desc().nulls_last())
+        with self.reading() as connection:
+            found = {key: Machine.FromString(text) for key, text in connection.execute(query)}
+        for key, machine in found.items():
+            machine.id = key
+        return found
+
+    def runs(self, limit: int, *, unfinished: bool = False) -> list[StoredRun]:
+        """Newest first. An unfinished run is in progress, or its intermediary died."""
+        runs = tables.runs
+        columns = (column for column in runs.c if column.name != "options")
+        query = select(*columns).order_by(runs.c.started_at.desc()).limit(limit)
+        with self.reading() as connection:
+            rows = connection.execute(query.filter_by(outcome=None) if unfinished else query).all()
+        machines = self.machines()
+        return [
+            StoredRun(
+                id=row.id,
+                eval=row.eval,
+                tools=row.tools,
+                started_at=moments.as_text(row.started_at),
+                outcome=Outcome.Value(f"OUTCOME_{row.outcome or 'unspecified'}".upper()),
+                label=row.label,
+                machine=machines[row.machine],
+                mode=row.mode,
+                counters=row.counters,
+                counted_at=row.counted_at and moments.as_text(row.counted_at),
+            )
+            for row in rows
+        ]
+
+    def run_id(self, prefix: str) -> str:
+        """The whole ID of the one run whose ID starts so."""
+        ids = tables.runs.c.id
+        query = select(ids).where(ids.startswith(prefix, autoescape=True)).order_by(ids).limit(2)
+        with self.reading() as connection:
+            found: Sequence[str] = connection.scalars(query).all() if prefix.isalnum() else []
+        if not found:
+            raise NotFound(f"the store has no run {prefix!r}")
+        if found[1:]:
+            raise BadInput(f"{prefix!r} starts the IDs of several runs, such as {', '.join(found)}")
+        return found[0]
+
+    def events(self, run: str, limit: int | None = None) -> list[Event]:
         events = tables.events
-        query = select(events.c.event).where(events.c.run_id == run_id).order_by(events.c.position)
-        with self._engine.begin() as connection:
-            _require_run(connection, run_id)
-            return [Event.FromString(event) for event in connection.scalars(query)]
+        query = select(events.c.event).filter_by(run_id=self.run_id(run)).limit(limit)
+        with self.reading() as connection:
+            return list(map(Event.FromString, connection.scalars(query.order_by("position"))))
 
-    def results(self, run_id: str) -> list[Result]:
+    def results(self, run: str) -> list[Result]:
         results = tables.results
         query = (
-            select(results, tables.benchmarks.c.identifiers)
-            .join(tables.benchmarks)
-            .where(results.c.run_id == run_id)
+            select(results, tables.series.c.identifiers)
+            .join(tables.series)
+            .where(results.c.run_id == self.run_id(run))
             .order_by(results.c.id)
         )
-        with self._engine.begin() as connection:
-            _require_run(connection, run_id)
+        with self.reading() as connection:
             return [
                 Result(
                     benchmark=BenchmarkCase(
@@ -104,86 +157,32 @@ class Store:
                     verdict=Verdict(row.verdict).wire,
                     message=row.message,
                     nanoseconds=row.nanoseconds,
-                    timings=[Timing(name=k, nanoseconds=v) for k, v in row.timings.items()],
+                    timings=RoundRecord.FromString(row.samples).timings,
+                    peak_memory_bytes=row.peak_memory_bytes,
                 )
                 for row in connection.execute(query)
             ]
 
-    def findings(self, run_id: str, with_artifacts: bool) -> list[Finding]:
-        """Those of every run, if `run_id` is empty."""
+    def findings(self, run: str, with_artifacts: bool) -> list[Finding]:
+        """Those of every run, if `run` is empty."""
         query = select(tables.findings).order_by(tables.findings.c.id)
-        found = []
-        with self._engine.begin() as connection:
-            if run_id:
-                _require_run(connection, run_id)
-                query = query.where(tables.findings.c.run_id == run_id)
-            for row in connection.execute(query).all():
-                found.append(finding := Finding.FromString(row.finding))
-                for path, digest in row.artifacts.items() if with_artifacts else ():
-                    content = select(tables.artifacts.c.content).filter_by(digest=digest)
-                    finding.artifacts[path] = connection.execute(content).scalar_one()
+        if run:
+            query = query.filter_by(run_id=self.run_id(run))
+        with self.reading() as connection:
+            rows = connection.execute(query).all()
+        found = [Finding.FromString(row.finding) for row in rows]
+        for finding, row in zip(found, rows if with_artifacts else (), strict=False):
+            finding.artifacts.update(self.artifacts(row.artifacts))
         return found
 
-
-def bare(finding: Finding) -> Finding:
-    """A copy without artifacts."""
-    copy = Finding()
-    copy.CopyFrom(finding)
-    copy.ClearField("artifacts")
-    return copy
-
-
-def _require_run(connection: Connection, run_id: str) -> None:
-    if not connection.scalar(select(tables.runs.c.id).filter_by(id=run_id)):
-        raise UnknownRun(run_id)
+    def artifacts(self, digests: Mapping[str, str]) -> dict[str, bytes]:
+        """Takes and returns them by path."""
+        table = tables.artifacts
+        query = select(table).where(table.c.digest.in_(digests.values()))
+        with self.reading() as connection:
+            contents = {row.digest: row.content for row in connection.execute(query)}
+        return {path: contents[digest] for path, digest in digests.items()}
 
 
-def _add_once(connection: Connection, table: Table, digest: str, row: Mapping[str, Any]) -> str:
-    if not connection.scalar(select(table.c.digest).filter_by(digest=digest)):
-        connection.execute(insert(table), {"digest": digest, **row})
-    return digest
-
-
-def _add_result(connection: Connection, run_id: str, result: Result) -> None:
-    identifiers = decode_struct(result.benchmark.identifiers)
-    digest = identity.digest(identifiers)
-    row = {
-        "run_id": run_id,
-        "benchmark": _add_once(connection, tables.benchmarks, digest, {"identifiers": identifiers}),
-        "name": result.benchmark.name,
-        "tool": result.tool,
-        "tool_version": result.tool_version,
-        "verdict": Verdict.from_wire(result.verdict).value,
-        "message": result.message,
-        "nanoseconds": result.nanoseconds,
-        "timings": _samples(result.timings),
-    }
-    connection.execute(insert(tables.results), row)
-
-
-def _samples(timings: Sequence[Timing]) -> dict[str, list[int]]:
-    return {timing.name: list(timing.nanoseconds) for timing in timings}
-
-
-def _add_finding(connection: Connection, run_id: str, finding: Finding) -> None:
-    row = {
-        "run_id": run_id,
-        "finding_id": finding.id,
-        "tool": finding.tool,
-        "finding": bare(finding).SerializeToString(),
-        "artifacts": {
-            path: _add_once(connection, tables.artifacts, digest_of(content), {"content": content})
-            for path, content in finding.artifacts.items()
-        },
-    }
-    connection.execute(insert(tables.findings), row)
-
-
-def _finish(connection: Connection, run_id: str, event: Event) -> None:
-    outcome = outcome_name(event.finished.outcome)
-    connection.execute(update(tables.runs).filter_by(id=run_id).values(outcome=outcome))
-    for finding in event.finished.findings:
-        row = update(tables.findings).filter_by(
-            run_id=run_id, finding_id=finding.id, tool=finding.tool
-        )
-        connection.execute(row.values(finding=finding.SerializeToString()))
+def _failure(action: str, error: DBAPIError) -> BenchFailure:
+    return BenchFailure(f"cannot {action} the store: {first_line(error.orig or error)}")

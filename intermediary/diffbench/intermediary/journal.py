@@ -5,44 +5,51 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, TypeVar
 
-from sqlalchemy.exc import DBAPIError
-
-from diffbench.history.store import Result, Store
+from diffbench.history.recorder import Recorder, Result
+from diffbench.history.store import Store
 from diffbench.intermediary.ledger import Ledger
-from diffbench.sdk.errors import BenchFailure, first_line
-from diffbench.sdk.identity import tool_identifiers
-from diffbench.sdk.values import encode_struct
+from diffbench.sdk import machine
 from diffbench.sdk.verdicts import SEVERITY, Verdict
 from diffbench.v1 import result_pb2 as pb
 from diffbench.v1.eval_pb2 import Progress
 from diffbench.v1.intermediary_pb2 import Event, RoundRecord, RunFinished, RunStarted
 from diffbench.v1.value_pb2 import Struct
 
+T = TypeVar("T")
+
+# Often enough for a page that follows a campaign.
+_COUNTERS_SECONDS = 1
+
 
 class Journal:
-    def __init__(self, run_id: str, store: Store, writer: Executor) -> None:
+    _recorder: Recorder
+
+    def __init__(self, store: Store, writer: Executor) -> None:
         """`writer` has one thread, which keeps the store's writes in order."""
         self.events: asyncio.Queue[Event] = asyncio.Queue()
-        self._run_id = run_id
         self._store = store
         self._writer = writer
         self._start = time.perf_counter_ns()
-        self._position = 0
         # Each as it is stored, and as it is streamed.
         self._held: list[tuple[Event, Event]] = []
         self._ledger = Ledger()
         self._counters: dict[int, Mapping[str, float]] = {}
+        self._counting: asyncio.TimerHandle | None = None
         self._outcomes = {pb.OUTCOME_SUCCESS}
 
     def note(self, outcome: pb.Outcome.ValueType) -> None:
         self._outcomes.add(outcome)
 
-    async def start(self, started: RunStarted, eval_id: str, options: Struct) -> None:
+    async def start(self, started: RunStarted, options: Struct) -> None:
+        """Adds the time and the place. Raises BadInput if the store refuses the run."""
+        started.started_at = datetime.now(UTC).isoformat()
+        started.machine.CopyFrom(machine.describe())
         self._start = time.perf_counter_ns()
-        await self._write(self._store.add_run, started, eval_id, options)
-        await self.add(Event(started=started))
+        self._recorder = await self._write(self._store.add_run, started, options)
+        self.events.put_nowait(Event(started=started))
 
     async def add(self, event: Event, result: Result | None = None) -> None:
         self._held.append((self._stamped(event), event))
@@ -59,9 +66,8 @@ class Journal:
         held, self._held = self._held, []
         if not held:
             return
-        first, self._position = self._position + 1, self._position + len(held)
         events = [stored for stored, _ in held]
-        await self._write(self._store.add_events, self._run_id, first, events, result)
+        await self._write(self._store.add_events, self._recorder, events, result)
         for _, streamed in held:
             self.events.put_nowait(streamed)
 
@@ -73,14 +79,12 @@ class Journal:
         result = Result(
             benchmark=analysis.benchmark,
             tool=tool.label,
-            tool_version=tool.description.version,
             verdict=analysis.verdict,
             message=analysis.message,
             nanoseconds=round_.nanoseconds,
             timings=round_.timings,
             peak_memory_bytes=round_.peak_memory_bytes,
         )
-        result.benchmark.identifiers.MergeFrom(encode_struct(tool_identifiers(tool)))
         await self.add(Event(analysis=analysis), result)
 
     async def finding(self, finding: pb.Finding) -> None:
@@ -89,11 +93,15 @@ class Journal:
             await self.add(Event(finding=finding))
 
     def progress(self, job: int, counters: Mapping[str, float]) -> None:
-        """Streamed but not stored: the last totals are in the closing event."""
+        """Not logged. The store has only the latest totals, and nobody waits for their write."""
         self._counters[job] = counters
+        if not self._counting:
+            self._counting = asyncio.get_running_loop().call_later(_COUNTERS_SECONDS, self._count)
         self.events.put_nowait(self._stamped(Event(progress=Progress(counters=self._totals()))))
 
     async def finish(self, message: str) -> None:
+        if self._counting:
+            self._counting.cancel()
         finished = RunFinished(
             outcome=min(self._outcomes, key=SEVERITY.index),
             message=message,
@@ -101,6 +109,10 @@ class Journal:
             findings=self._ledger.findings,
         )
         await self.add(Event(finished=finished))
+
+    def _count(self) -> None:
+        self._counting = None
+        self._writer.submit(self._store.set_counters, self._recorder, self._totals())
 
     def _totals(self) -> dict[str, float]:
         totals: Counter[str] = Counter()
@@ -112,9 +124,5 @@ class Journal:
         event.elapsed_nanoseconds = time.perf_counter_ns() - self._start
         return event
 
-    async def _write(self, write: Callable[..., None], *arguments: Any) -> None:
-        try:
-            await asyncio.shield(asyncio.wrap_future(self._writer.submit(write, *arguments)))
-        except DBAPIError as error:
-            cause = first_line(error.orig or error)
-            raise BenchFailure(f"cannot write to the store: {cause}") from None
+    async def _write(self, write: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.shield(asyncio.wrap_future(self._writer.submit(write, *arguments)))

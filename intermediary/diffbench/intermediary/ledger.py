@@ -1,6 +1,6 @@
 """Merges the findings of a run's jobs."""
 
-from diffbench.history.store import bare
+from diffbench.history.recorder import bare
 from diffbench.v1.result_pb2 import Finding
 
 

@@ -38,7 +38,7 @@ class Bench:
 
     registry: Registry
     store: Store
-    # Has one thread, on which every use of the store happens.
+    # Has one thread, on which runs write to the store.
     store_thread: Executor
     blobs: BlobStore
     gate: Gate = field(default_factory=Gate)
@@ -47,7 +47,7 @@ class Bench:
 class Run:
     def __init__(self, bench: Bench, request: RunRequest) -> None:
         self.id = uuid.uuid4().hex
-        self.journal = Journal(self.id, bench.store, bench.store_thread)
+        self.journal = Journal(bench.store, bench.store_thread)
         self._bench = bench
         self._request = request
         self._jobs: list[Job] = []
@@ -84,8 +84,11 @@ class Run:
                 tools=participants,
                 cases=definition.cases,
                 jobs=count,
+                eval_id=definition.id,
+                mode=definition.mode,
+                label=request.label,
             )
-            await self.journal.start(started, definition.id, request.options)
+            await self.journal.start(started, request.options)
             await self._see_through([targets[index % len(targets)] for index in range(count)])
 
     def _check_request(self) -> None:

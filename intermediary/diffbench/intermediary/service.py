@@ -13,12 +13,14 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from diffbench.history.store import Store, UnknownRun
+from diffbench.history import importing, messages, rules
+from diffbench.history.store import Store
 from diffbench.intermediary.registry import NotRegistered, Registry
 from diffbench.intermediary.run import Bench, Run
 from diffbench.intermediary.tool_link import UnfitTool
 from diffbench.sdk.blobs import BlobStore
-from diffbench.sdk.errors import BadInput, BenchFailure
+from diffbench.sdk.errors import BadInput, BenchFailure, NotFound
+from diffbench.v1 import history_pb2 as history
 from diffbench.v1 import intermediary_pb2 as pb
 from diffbench.v1 import intermediary_pb2_grpc as rpc
 
@@ -67,41 +69,77 @@ class IntermediaryServicer(rpc.IntermediaryServiceServicer):
 
     async def ListRuns(self, request: pb.ListRunsRequest, context: Context) -> pb.ListRunsResponse:
         limit = request.limit if request.limit > 0 else _DEFAULT_RUNS
-        return pb.ListRunsResponse(runs=await self._ask(context, self._bench.store.runs, limit))
+        return pb.ListRunsResponse(runs=await self._ask(context, Store.runs, limit))
 
     async def ReadLog(
         self, request: pb.ReadLogRequest, context: Context
     ) -> AsyncIterator[pb.ReadLogResponse]:
-        for event in await self._ask(context, self._bench.store.events, request.run_id):
+        for event in await self._ask(context, Store.events, request.run_id):
             yield pb.ReadLogResponse(event=event)
 
     async def ListResults(
         self, request: pb.ListResultsRequest, context: Context
     ) -> AsyncIterator[pb.ListResultsResponse]:
-        for result in await self._ask(context, self._bench.store.results, request.run_id):
+        for result in await self._ask(context, Store.results, request.run_id):
             yield result
 
     async def ListFindings(
         self, request: pb.ListFindingsRequest, context: Context
     ) -> AsyncIterator[pb.ListFindingsResponse]:
-        query = self._bench.store.findings
+        query = Store.findings
         for finding in await self._ask(context, query, request.run_id, request.with_artifacts):
             yield pb.ListFindingsResponse(finding=finding)
+
+    async def ImportRun(
+        self, request_iterator: AsyncIterator[pb.ImportRunRequest], context: Context
+    ) -> pb.ImportRunResponse:
+        parts = [part async for part in request_iterator]
+        events = [event for part in parts for event in part.events]
+        results = [result for part in parts for result in part.results]
+        return await self._ask(context, importing.import_run, events, results)
+
+    async def ListSeries(
+        self, request: history.ListSeriesRequest, context: Context
+    ) -> history.ListSeriesResponse:
+        return await self._ask(context, messages.list_series, request)
+
+    async def ReadSeries(
+        self, request: history.ReadSeriesRequest, context: Context
+    ) -> AsyncIterator[history.ReadSeriesResponse]:
+        for series in await self._ask(context, messages.read_series, request):
+            yield series
+
+    async def ListIdentifierRules(
+        self, request: history.ListIdentifierRulesRequest, context: Context
+    ) -> history.ListIdentifierRulesResponse:
+        return history.ListIdentifierRulesResponse(rules=await self._ask(context, rules.list_rules))
+
+    async def SetIdentifierRule(
+        self, request: history.SetIdentifierRuleRequest, context: Context
+    ) -> history.SetIdentifierRuleResponse:
+        return await self._ask(context, rules.set_rule, request.rule)
+
+    async def AcceptContents(
+        self, request: history.AcceptContentsRequest, context: Context
+    ) -> history.AcceptContentsResponse:
+        await self._ask(context, rules.accept_contents, request.ids)
+        return history.AcceptContentsResponse()
 
     async def settle(self) -> None:
         """Waits for cancelled runs to store their outcome."""
         await asyncio.gather(*(task for _, task in self._live.values()), return_exceptions=True)
 
     async def _ask(self, context: Context, query: Callable[..., T], *arguments: object) -> T:
+        """On a thread of its own, so that no query waits for a run's writes, or holds them up."""
         async with _statuses(context):
-            return await asyncio.wrap_future(self._bench.store_thread.submit(query, *arguments))
+            return await asyncio.to_thread(query, self._bench.store, *arguments)
 
 
 @asynccontextmanager
 async def _statuses(context: Context) -> AsyncIterator[None]:
     try:
         yield
-    except (NotRegistered, UnknownRun) as error:
+    except (NotRegistered, NotFound) as error:
         await context.abort(grpc.StatusCode.NOT_FOUND, wire.status_text(error))
     except UnfitTool as error:
         await context.abort(grpc.StatusCode.FAILED_PRECONDITION, wire.status_text(error))

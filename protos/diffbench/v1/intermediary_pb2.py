@@ -24,12 +24,13 @@ _sym_db = _symbol_database.Default()
 
 from diffbench.v1 import blob_pb2 as diffbench_dot_v1_dot_blob__pb2
 from diffbench.v1 import eval_pb2 as diffbench_dot_v1_dot_eval__pb2
+from diffbench.v1 import history_pb2 as diffbench_dot_v1_dot_history__pb2
 from diffbench.v1 import result_pb2 as diffbench_dot_v1_dot_result__pb2
 from diffbench.v1 import tool_pb2 as diffbench_dot_v1_dot_tool__pb2
 from diffbench.v1 import value_pb2 as diffbench_dot_v1_dot_value__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64iffbench/v1/intermediary.proto\x12\x0c\x64iffbench.v1\x1a\x17\x64iffbench/v1/blob.proto\x1a\x17\x64iffbench/v1/eval.proto\x1a\x19\x64iffbench/v1/result.proto\x1a\x17\x64iffbench/v1/tool.proto\x1a\x18\x64iffbench/v1/value.proto\"\x9c\x01\n\nRunRequest\x12\x0c\n\x04\x65val\x18\x01 \x01(\t\x12\r\n\x05tools\x18\x02 \x03(\t\x12%\n\x07options\x18\x03 \x01(\x0b\x32\x14.diffbench.v1.Struct\x12\x0c\n\x04jobs\x18\x04 \x01(\x05\x12\x17\n\x0ftimeout_seconds\x18\x05 \x01(\x01\x12\x14\n\x0cwhole_rounds\x18\x06 \x01(\x08\x12\r\n\x05label\x18\x07 \x01(\t\"1\n\x0bRunResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.diffbench.v1.Event\"\xde\x02\n\x05\x45vent\x12\x1b\n\x13\x65lapsed_nanoseconds\x18\x01 \x01(\x03\x12+\n\x07started\x18\x02 \x01(\x0b\x32\x18.diffbench.v1.RunStartedH\x00\x12*\n\x05round\x18\x03 \x01(\x0b\x32\x19.diffbench.v1.RoundRecordH\x00\x12*\n\x08\x61nalysis\x18\x04 \x01(\x0b\x32\x16.diffbench.v1.AnalysisH\x00\x12(\n\x07\x66inding\x18\x05 \x01(\x0b\x32\x15.diffbench.v1.FindingH\x00\x12*\n\x08progress\x18\x06 \x01(\x0b\x32\x16.diffbench.v1.ProgressH\x00\x12&\n\x06report\x18\x07 \x01(\x0b\x32\x14.diffbench.v1.StructH\x00\x12-\n\x08\x66inished\x18\x08 \x01(\x0b\x32\x19.diffbench.v1.RunFinishedH\x00\x42\x06\n\x04kind\"\x8e\x01\n\nRunStarted\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04\x65val\x18\x02 \x01(\t\x12(\n\x05tools\x18\x03 \x03(\x0b\x32\x19.diffbench.v1.Participant\x12*\n\x05\x63\x61ses\x18\x04 \x03(\x0b\x32\x1b.diffbench.v1.BenchmarkCase\x12\x0c\n\x04jobs\x18\x05 \x01(\x05\"\xba\x02\n\x0bRoundRecord\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x10\n\x08\x66unction\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x13\n\x0bnanoseconds\x18\x05 \x01(\x03\x12%\n\x07timings\x18\x06 \x03(\x0b\x32\x14.diffbench.v1.Timing\x12&\n\x07\x66\x61ilure\x18\x07 \x01(\x0b\x32\x15.diffbench.v1.Failure\x12\x0e\n\x06module\x18\x08 \x01(\t\x12\x12\n\nunanswered\x18\t \x01(\x08\x12\"\n\x05input\x18\n \x01(\x0b\x32\x13.diffbench.v1.Value\x12#\n\x06output\x18\x0b \x01(\x0b\x32\x13.diffbench.v1.Value\x12\x19\n\x11peak_memory_bytes\x18\x0c \x01(\x03\"\xdb\x01\n\x0bRunFinished\x12&\n\x07outcome\x18\x01 \x01(\x0e\x32\x15.diffbench.v1.Outcome\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x39\n\x08\x63ounters\x18\x03 \x03(\x0b\x32\'.diffbench.v1.RunFinished.CountersEntry\x12\'\n\x08\x66indings\x18\x04 \x03(\x0b\x32\x15.diffbench.v1.Finding\x1a/\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\" \n\x0eStopRunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x11\n\x0fStopRunResponse\"K\n!IntermediaryServicePutBlobRequest\x12&\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x17.diffbench.v1.BlobChunk\"6\n\"IntermediaryServicePutBlobResponse\x12\x10\n\x08received\x18\x01 \x01(\x03\"\x15\n\x13ListServicesRequest\"4\n\x14ListServicesResponse\x12\r\n\x05\x65vals\x18\x01 \x03(\t\x12\r\n\x05tools\x18\x02 \x03(\t\" \n\x0fListRunsRequest\x12\r\n\x05limit\x18\x01 \x01(\x05\"9\n\x10ListRunsResponse\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.diffbench.v1.StoredRun\"p\n\tStoredRun\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04\x65val\x18\x02 \x01(\t\x12\r\n\x05tools\x18\x03 \x03(\t\x12\x12\n\nstarted_at\x18\x04 \x01(\t\x12&\n\x07outcome\x18\x05 \x01(\x0e\x32\x15.diffbench.v1.Outcome\" \n\x0eReadLogRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"5\n\x0fReadLogResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.diffbench.v1.Event\"$\n\x12ListResultsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\xf9\x01\n\x13ListResultsResponse\x12.\n\tbenchmark\x18\x01 \x01(\x0b\x32\x1b.diffbench.v1.BenchmarkCase\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x14\n\x0ctool_version\x18\x03 \x01(\t\x12&\n\x07verdict\x18\x04 \x01(\x0e\x32\x15.diffbench.v1.Verdict\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x13\n\x0bnanoseconds\x18\x06 \x01(\x03\x12%\n\x07timings\x18\x07 \x03(\x0b\x32\x14.diffbench.v1.Timing\x12\x19\n\x11peak_memory_bytes\x18\x08 \x01(\x03\"=\n\x13ListFindingsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x16\n\x0ewith_artifacts\x18\x02 \x01(\x08\">\n\x14ListFindingsResponse\x12&\n\x07\x66inding\x18\x01 \x01(\x0b\x32\x15.diffbench.v1.Finding2\xa4\x05\n\x13IntermediaryService\x12<\n\x03Run\x12\x18.diffbench.v1.RunRequest\x1a\x19.diffbench.v1.RunResponse0\x01\x12\x46\n\x07StopRun\x12\x1c.diffbench.v1.StopRunRequest\x1a\x1d.diffbench.v1.StopRunResponse\x12l\n\x07PutBlob\x12/.diffbench.v1.IntermediaryServicePutBlobRequest\x1a\x30.diffbench.v1.IntermediaryServicePutBlobResponse\x12U\n\x0cListServices\x12!.diffbench.v1.ListServicesRequest\x1a\".diffbench.v1.ListServicesResponse\x12I\n\x08ListRuns\x12\x1d.diffbench.v1.ListRunsRequest\x1a\x1e.diffbench.v1.ListRunsResponse\x12H\n\x07ReadLog\x12\x1c.diffbench.v1.ReadLogRequest\x1a\x1d.diffbench.v1.ReadLogResponse0\x01\x12T\n\x0bListResults\x12 .diffbench.v1.ListResultsRequest\x1a!.diffbench.v1.ListResultsResponse0\x01\x12W\n\x0cListFindings\x12!.diffbench.v1.ListFindingsRequest\x1a\".diffbench.v1.ListFindingsResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64iffbench/v1/intermediary.proto\x12\x0c\x64iffbench.v1\x1a\x17\x64iffbench/v1/blob.proto\x1a\x17\x64iffbench/v1/eval.proto\x1a\x1a\x64iffbench/v1/history.proto\x1a\x19\x64iffbench/v1/result.proto\x1a\x17\x64iffbench/v1/tool.proto\x1a\x18\x64iffbench/v1/value.proto\"\x9c\x01\n\nRunRequest\x12\x0c\n\x04\x65val\x18\x01 \x01(\t\x12\r\n\x05tools\x18\x02 \x03(\t\x12%\n\x07options\x18\x03 \x01(\x0b\x32\x14.diffbench.v1.Struct\x12\x0c\n\x04jobs\x18\x04 \x01(\x05\x12\x17\n\x0ftimeout_seconds\x18\x05 \x01(\x01\x12\x14\n\x0cwhole_rounds\x18\x06 \x01(\x08\x12\r\n\x05label\x18\x07 \x01(\t\"1\n\x0bRunResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.diffbench.v1.Event\"\xde\x02\n\x05\x45vent\x12\x1b\n\x13\x65lapsed_nanoseconds\x18\x01 \x01(\x03\x12+\n\x07started\x18\x02 \x01(\x0b\x32\x18.diffbench.v1.RunStartedH\x00\x12*\n\x05round\x18\x03 \x01(\x0b\x32\x19.diffbench.v1.RoundRecordH\x00\x12*\n\x08\x61nalysis\x18\x04 \x01(\x0b\x32\x16.diffbench.v1.AnalysisH\x00\x12(\n\x07\x66inding\x18\x05 \x01(\x0b\x32\x15.diffbench.v1.FindingH\x00\x12*\n\x08progress\x18\x06 \x01(\x0b\x32\x16.diffbench.v1.ProgressH\x00\x12&\n\x06report\x18\x07 \x01(\x0b\x32\x14.diffbench.v1.StructH\x00\x12-\n\x08\x66inished\x18\x08 \x01(\x0b\x32\x19.diffbench.v1.RunFinishedH\x00\x42\x06\n\x04kind\"\x8c\x02\n\nRunStarted\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04\x65val\x18\x02 \x01(\t\x12(\n\x05tools\x18\x03 \x03(\x0b\x32\x19.diffbench.v1.Participant\x12*\n\x05\x63\x61ses\x18\x04 \x03(\x0b\x32\x1b.diffbench.v1.BenchmarkCase\x12\x0c\n\x04jobs\x18\x05 \x01(\x05\x12\x0f\n\x07\x65val_id\x18\x06 \x01(\t\x12 \n\x04mode\x18\x07 \x01(\x0e\x32\x12.diffbench.v1.Mode\x12\r\n\x05label\x18\x08 \x01(\t\x12&\n\x07machine\x18\t \x01(\x0b\x32\x15.diffbench.v1.Machine\x12\x12\n\nstarted_at\x18\n \x01(\t\"\xba\x02\n\x0bRoundRecord\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x10\n\x08\x66unction\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x13\n\x0bnanoseconds\x18\x05 \x01(\x03\x12%\n\x07timings\x18\x06 \x03(\x0b\x32\x14.diffbench.v1.Timing\x12&\n\x07\x66\x61ilure\x18\x07 \x01(\x0b\x32\x15.diffbench.v1.Failure\x12\x0e\n\x06module\x18\x08 \x01(\t\x12\x12\n\nunanswered\x18\t \x01(\x08\x12\"\n\x05input\x18\n \x01(\x0b\x32\x13.diffbench.v1.Value\x12#\n\x06output\x18\x0b \x01(\x0b\x32\x13.diffbench.v1.Value\x12\x19\n\x11peak_memory_bytes\x18\x0c \x01(\x03\"\xdb\x01\n\x0bRunFinished\x12&\n\x07outcome\x18\x01 \x01(\x0e\x32\x15.diffbench.v1.Outcome\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x39\n\x08\x63ounters\x18\x03 \x03(\x0b\x32\'.diffbench.v1.RunFinished.CountersEntry\x12\'\n\x08\x66indings\x18\x04 \x03(\x0b\x32\x15.diffbench.v1.Finding\x1a/\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\" \n\x0eStopRunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x11\n\x0fStopRunResponse\"K\n!IntermediaryServicePutBlobRequest\x12&\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x17.diffbench.v1.BlobChunk\"6\n\"IntermediaryServicePutBlobResponse\x12\x10\n\x08received\x18\x01 \x01(\x03\"\x15\n\x13ListServicesRequest\"4\n\x14ListServicesResponse\x12\r\n\x05\x65vals\x18\x01 \x03(\t\x12\r\n\x05tools\x18\x02 \x03(\t\" \n\x0fListRunsRequest\x12\r\n\x05limit\x18\x01 \x01(\x05\"9\n\x10ListRunsResponse\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.diffbench.v1.StoredRun\"\xc7\x02\n\tStoredRun\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04\x65val\x18\x02 \x01(\t\x12\r\n\x05tools\x18\x03 \x03(\t\x12\x12\n\nstarted_at\x18\x04 \x01(\t\x12&\n\x07outcome\x18\x05 \x01(\x0e\x32\x15.diffbench.v1.Outcome\x12\r\n\x05label\x18\x06 \x01(\t\x12&\n\x07machine\x18\x07 \x01(\x0b\x32\x15.diffbench.v1.Machine\x12 \n\x04mode\x18\x08 \x01(\x0e\x32\x12.diffbench.v1.Mode\x12\x37\n\x08\x63ounters\x18\t \x03(\x0b\x32%.diffbench.v1.StoredRun.CountersEntry\x12\x12\n\ncounted_at\x18\n \x01(\t\x1a/\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\" \n\x0eReadLogRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"5\n\x0fReadLogResponse\x12\"\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x13.diffbench.v1.Event\"$\n\x12ListResultsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\xf9\x01\n\x13ListResultsResponse\x12.\n\tbenchmark\x18\x01 \x01(\x0b\x32\x1b.diffbench.v1.BenchmarkCase\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x14\n\x0ctool_version\x18\x03 \x01(\t\x12&\n\x07verdict\x18\x04 \x01(\x0e\x32\x15.diffbench.v1.Verdict\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x13\n\x0bnanoseconds\x18\x06 \x01(\x03\x12%\n\x07timings\x18\x07 \x03(\x0b\x32\x14.diffbench.v1.Timing\x12\x19\n\x11peak_memory_bytes\x18\x08 \x01(\x03\"=\n\x13ListFindingsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x16\n\x0ewith_artifacts\x18\x02 \x01(\x08\">\n\x14ListFindingsResponse\x12&\n\x07\x66inding\x18\x01 \x01(\x0b\x32\x15.diffbench.v1.Finding\"k\n\x10ImportRunRequest\x12#\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x13.diffbench.v1.Event\x12\x32\n\x07results\x18\x02 \x03(\x0b\x32!.diffbench.v1.ListResultsResponse\"4\n\x11ImportRunResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63reated\x18\x02 \x01(\x08\x32\x8f\n\n\x13IntermediaryService\x12<\n\x03Run\x12\x18.diffbench.v1.RunRequest\x1a\x19.diffbench.v1.RunResponse0\x01\x12\x46\n\x07StopRun\x12\x1c.diffbench.v1.StopRunRequest\x1a\x1d.diffbench.v1.StopRunResponse\x12l\n\x07PutBlob\x12/.diffbench.v1.IntermediaryServicePutBlobRequest\x1a\x30.diffbench.v1.IntermediaryServicePutBlobResponse\x12U\n\x0cListServices\x12!.diffbench.v1.ListServicesRequest\x1a\".diffbench.v1.ListServicesResponse\x12I\n\x08ListRuns\x12\x1d.diffbench.v1.ListRunsRequest\x1a\x1e.diffbench.v1.ListRunsResponse\x12H\n\x07ReadLog\x12\x1c.diffbench.v1.ReadLogRequest\x1a\x1d.diffbench.v1.ReadLogResponse0\x01\x12T\n\x0bListResults\x12 .diffbench.v1.ListResultsRequest\x1a!.diffbench.v1.ListResultsResponse0\x01\x12W\n\x0cListFindings\x12!.diffbench.v1.ListFindingsRequest\x1a\".diffbench.v1.ListFindingsResponse0\x01\x12N\n\tImportRun\x12\x1e.diffbench.v1.ImportRunRequest\x1a\x1f.diffbench.v1.ImportRunResponse(\x01\x12O\n\nListSeries\x12\x1f.diffbench.v1.ListSeriesRequest\x1a .diffbench.v1.ListSeriesResponse\x12Q\n\nReadSeries\x12\x1f.diffbench.v1.ReadSeriesRequest\x1a .diffbench.v1.ReadSeriesResponse0\x01\x12\x46\n\x07\x43ompare\x12\x1c.diffbench.v1.CompareRequest\x1a\x1d.diffbench.v1.CompareResponse\x12j\n\x13ListIdentifierRules\x12(.diffbench.v1.ListIdentifierRulesRequest\x1a).diffbench.v1.ListIdentifierRulesResponse\x12\x64\n\x11SetIdentifierRule\x12&.diffbench.v1.SetIdentifierRuleRequest\x1a\'.diffbench.v1.SetIdentifierRuleResponse\x12[\n\x0e\x41\x63\x63\x65ptContents\x12#.diffbench.v1.AcceptContentsRequest\x1a$.diffbench.v1.AcceptContentsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,50 +39,58 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RUNFINISHED_COUNTERSENTRY']._loaded_options = None
   _globals['_RUNFINISHED_COUNTERSENTRY']._serialized_options = b'8\001'
-  _globals['_RUNREQUEST']._serialized_start=178
-  _globals['_RUNREQUEST']._serialized_end=334
-  _globals['_RUNRESPONSE']._serialized_start=336
-  _globals['_RUNRESPONSE']._serialized_end=385
-  _globals['_EVENT']._serialized_start=388
-  _globals['_EVENT']._serialized_end=738
-  _globals['_RUNSTARTED']._serialized_start=741
-  _globals['_RUNSTARTED']._serialized_end=883
-  _globals['_ROUNDRECORD']._serialized_start=886
-  _globals['_ROUNDRECORD']._serialized_end=1200
-  _globals['_RUNFINISHED']._serialized_start=1203
-  _globals['_RUNFINISHED']._serialized_end=1422
-  _globals['_RUNFINISHED_COUNTERSENTRY']._serialized_start=1375
-  _globals['_RUNFINISHED_COUNTERSENTRY']._serialized_end=1422
-  _globals['_STOPRUNREQUEST']._serialized_start=1424
-  _globals['_STOPRUNREQUEST']._serialized_end=1456
-  _globals['_STOPRUNRESPONSE']._serialized_start=1458
-  _globals['_STOPRUNRESPONSE']._serialized_end=1475
-  _globals['_INTERMEDIARYSERVICEPUTBLOBREQUEST']._serialized_start=1477
-  _globals['_INTERMEDIARYSERVICEPUTBLOBREQUEST']._serialized_end=1552
-  _globals['_INTERMEDIARYSERVICEPUTBLOBRESPONSE']._serialized_start=1554
-  _globals['_INTERMEDIARYSERVICEPUTBLOBRESPONSE']._serialized_end=1608
-  _globals['_LISTSERVICESREQUEST']._serialized_start=1610
-  _globals['_LISTSERVICESREQUEST']._serialized_end=1631
-  _globals['_LISTSERVICESRESPONSE']._serialized_start=1633
-  _globals['_LISTSERVICESRESPONSE']._serialized_end=1685
-  _globals['_LISTRUNSREQUEST']._serialized_start=1687
-  _globals['_LISTRUNSREQUEST']._serialized_end=1719
-  _globals['_LISTRUNSRESPONSE']._serialized_start=1721
-  _globals['_LISTRUNSRESPONSE']._serialized_end=1778
-  _globals['_STOREDRUN']._serialized_start=1780
-  _globals['_STOREDRUN']._serialized_end=1892
-  _globals['_READLOGREQUEST']._serialized_start=1894
-  _globals['_READLOGREQUEST']._serialized_end=1926
-  _globals['_READLOGRESPONSE']._serialized_start=1928
-  _globals['_READLOGRESPONSE']._serialized_end=1981
-  _globals['_LISTRESULTSREQUEST']._serialized_start=1983
-  _globals['_LISTRESULTSREQUEST']._serialized_end=2019
-  _globals['_LISTRESULTSRESPONSE']._serialized_start=2022
-  _globals['_LISTRESULTSRESPONSE']._serialized_end=2271
-  _globals['_LISTFINDINGSREQUEST']._serialized_start=2273
-  _globals['_LISTFINDINGSREQUEST']._serialized_end=2334
-  _globals['_LISTFINDINGSRESPONSE']._serialized_start=2336
-  _globals['_LISTFINDINGSRESPONSE']._serialized_end=2398
-  _globals['_INTERMEDIARYSERVICE']._serialized_start=2401
-  _globals['_INTERMEDIARYSERVICE']._serialized_end=3077
+  _globals['_STOREDRUN_COUNTERSENTRY']._loaded_options = None
+  _globals['_STOREDRUN_COUNTERSENTRY']._serialized_options = b'8\001'
+  _globals['_RUNREQUEST']._serialized_start=206
+  _globals['_RUNREQUEST']._serialized_end=362
+  _globals['_RUNRESPONSE']._serialized_start=364
+  _globals['_RUNRESPONSE']._serialized_end=413
+  _globals['_EVENT']._serialized_start=416
+  _globals['_EVENT']._serialized_end=766
+  _globals['_RUNSTARTED']._serialized_start=769
+  _globals['_RUNSTARTED']._serialized_end=1037
+  _globals['_ROUNDRECORD']._serialized_start=1040
+  _globals['_ROUNDRECORD']._serialized_end=1354
+  _globals['_RUNFINISHED']._serialized_start=1357
+  _globals['_RUNFINISHED']._serialized_end=1576
+  _globals['_RUNFINISHED_COUNTERSENTRY']._serialized_start=1529
+  _globals['_RUNFINISHED_COUNTERSENTRY']._serialized_end=1576
+  _globals['_STOPRUNREQUEST']._serialized_start=1578
+  _globals['_STOPRUNREQUEST']._serialized_end=1610
+  _globals['_STOPRUNRESPONSE']._serialized_start=1612
+  _globals['_STOPRUNRESPONSE']._serialized_end=1629
+  _globals['_INTERMEDIARYSERVICEPUTBLOBREQUEST']._serialized_start=1631
+  _globals['_INTERMEDIARYSERVICEPUTBLOBREQUEST']._serialized_end=1706
+  _globals['_INTERMEDIARYSERVICEPUTBLOBRESPONSE']._serialized_start=1708
+  _globals['_INTERMEDIARYSERVICEPUTBLOBRESPONSE']._serialized_end=1762
+  _globals['_LISTSERVICESREQUEST']._serialized_start=1764
+  _globals['_LISTSERVICESREQUEST']._serialized_end=1785
+  _globals['_LISTSERVICESRESPONSE']._serialized_start=1787
+  _globals['_LISTSERVICESRESPONSE']._serialized_end=1839
+  _globals['_LISTRUNSREQUEST']._serialized_start=1841
+  _globals['_LISTRUNSREQUEST']._serialized_end=1873
+  _globals['_LISTRUNSRESPONSE']._serialized_start=1875
+  _globals['_LISTRUNSRESPONSE']._serialized_end=1932
+  _globals['_STOREDRUN']._serialized_start=1935
+  _globals['_STOREDRUN']._serialized_end=2262
+  _globals['_STOREDRUN_COUNTERSENTRY']._serialized_start=1529
+  _globals['_STOREDRUN_COUNTERSENTRY']._serialized_end=1576
+  _globals['_READLOGREQUEST']._serialized_start=2264
+  _globals['_READLOGREQUEST']._serialized_end=2296
+  _globals['_READLOGRESPONSE']._serialized_start=2298
+  _globals['_READLOGRESPONSE']._serialized_end=2351
+  _globals['_LISTRESULTSREQUEST']._serialized_start=2353
+  _globals['_LISTRESULTSREQUEST']._serialized_end=2389
+  _globals['_LISTRESULTSRESPONSE']._serialized_start=2392
+  _globals['_LISTRESULTSRESPONSE']._serialized_end=2641
+  _globals['_LISTFINDINGSREQUEST']._serialized_start=2643
+  _globals['_LISTFINDINGSREQUEST']._serialized_end=2704
+  _globals['_LISTFINDINGSRESPONSE']._serialized_start=2706
+  _globals['_LISTFINDINGSRESPONSE']._serialized_end=2768
+  _globals['_IMPORTRUNREQUEST']._serialized_start=2770
+  _globals['_IMPORTRUNREQUEST']._serialized_end=2877
+  _globals['_IMPORTRUNRESPONSE']._serialized_start=2879
+  _globals['_IMPORTRUNRESPONSE']._serialized_end=2931
+  _globals['_INTERMEDIARYSERVICE']._serialized_start=2934
+  _globals['_INTERMEDIARYSERVICE']._serialized_end=4229
 # @@protoc_insertion_point(module_scope)

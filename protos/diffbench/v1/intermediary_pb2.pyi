@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from diffbench.v1 import blob_pb2 as _blob_pb2
 from diffbench.v1 import eval_pb2 as _eval_pb2
+from diffbench.v1 import history_pb2 as _history_pb2
 from diffbench.v1 import result_pb2 as _result_pb2
 from diffbench.v1 import tool_pb2 as _tool_pb2
 from diffbench.v1 import value_pb2 as _value_pb2
@@ -150,13 +151,25 @@ class RunStarted(_message.Message):
     TOOLS_FIELD_NUMBER: _builtins.int
     CASES_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
+    EVAL_ID_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
+    STARTED_AT_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     eval: _builtins.str
     jobs: _builtins.int
+    eval_id: _builtins.str
+    mode: _eval_pb2.Mode.ValueType
+    label: _builtins.str
+    started_at: _builtins.str
+    """RFC 3339."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedCompositeFieldContainer[_result_pb2.Participant]: ...
     @_builtins.property
     def cases(self) -> _containers.RepeatedCompositeFieldContainer[_result_pb2.BenchmarkCase]: ...
+    @_builtins.property
+    def machine(self) -> _history_pb2.Machine: ...
     def __init__(
         self,
         *,
@@ -165,10 +178,15 @@ class RunStarted(_message.Message):
         tools: _abc.Iterable[_result_pb2.Participant] | None = ...,
         cases: _abc.Iterable[_result_pb2.BenchmarkCase] | None = ...,
         jobs: _builtins.int = ...,
+        eval_id: _builtins.str = ...,
+        mode: _eval_pb2.Mode.ValueType = ...,
+        label: _builtins.str = ...,
+        machine: _history_pb2.Machine | None = ...,
+        started_at: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["machine", b"machine"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "eval", b"eval", "jobs", b"jobs", "run_id", b"run_id", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "eval", b"eval", "eval_id", b"eval_id", "jobs", b"jobs", "label", b"label", "machine", b"machine", "mode", b"mode", "run_id", b"run_id", "started_at", b"started_at", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -450,19 +468,54 @@ Global___ListRunsResponse: _TypeAlias = ListRunsResponse  # noqa: Y015
 class StoredRun(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class CountersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     EVAL_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
     STARTED_AT_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    COUNTERS_FIELD_NUMBER: _builtins.int
+    COUNTED_AT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     eval: _builtins.str
     started_at: _builtins.str
     """RFC 3339, in UTC."""
     outcome: _result_pb2.Outcome.ValueType
     """Unspecified while it runs, or if the intermediary died first."""
+    label: _builtins.str
+    mode: _eval_pb2.Mode.ValueType
+    counted_at: _builtins.str
+    """When those were stored. Empty if they never were."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def machine(self) -> _history_pb2.Machine: ...
+    @_builtins.property
+    def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """The latest totals. While the run lasts they are about a second old."""
+
     def __init__(
         self,
         *,
@@ -471,10 +524,15 @@ class StoredRun(_message.Message):
         tools: _abc.Iterable[_builtins.str] | None = ...,
         started_at: _builtins.str = ...,
         outcome: _result_pb2.Outcome.ValueType = ...,
+        label: _builtins.str = ...,
+        machine: _history_pb2.Machine | None = ...,
+        mode: _eval_pb2.Mode.ValueType = ...,
+        counters: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        counted_at: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["machine", b"machine"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["eval", b"eval", "id", b"id", "outcome", b"outcome", "started_at", b"started_at", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counted_at", b"counted_at", "counters", b"counters", "eval", b"eval", "id", b"id", "label", b"label", "machine", b"machine", "mode", b"mode", "outcome", b"outcome", "started_at", b"started_at", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -624,3 +682,57 @@ class ListFindingsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListFindingsResponse: _TypeAlias = ListFindingsResponse  # noqa: Y015
+
+@_typing.final
+class ImportRunRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENTS_FIELD_NUMBER: _builtins.int
+    RESULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]:
+        """In order, from `started` to `finished`. `started` needs the eval's name and ID, the mode, the
+        date and the tools. Its `run_id`, of 32 hex digits, says whether the run is stored already; if
+        it is empty, a digest of all that was sent takes its place.
+        """
+
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___ListResultsResponse]:
+        """Each names one of the run's tools, whose identifiers and version the store adds."""
+
+    def __init__(
+        self,
+        *,
+        events: _abc.Iterable[Global___Event] | None = ...,
+        results: _abc.Iterable[Global___ListResultsResponse] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportRunRequest: _TypeAlias = ImportRunRequest  # noqa: Y015
+
+@_typing.final
+class ImportRunResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    created: _builtins.bool
+    """False if the store had it already."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        created: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportRunResponse: _TypeAlias = ImportRunResponse  # noqa: Y015

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from diffbench.v1 import history_pb2 as diffbench_dot_v1_dot_history__pb2
 from diffbench.v1 import intermediary_pb2 as diffbench_dot_v1_dot_intermediary__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
@@ -76,6 +77,41 @@ class IntermediaryServiceStub:
                 request_serializer=diffbench_dot_v1_dot_intermediary__pb2.ListFindingsRequest.SerializeToString,
                 response_deserializer=diffbench_dot_v1_dot_intermediary__pb2.ListFindingsResponse.FromString,
                 _registered_method=True)
+        self.ImportRun = channel.stream_unary(
+                '/diffbench.v1.IntermediaryService/ImportRun',
+                request_serializer=diffbench_dot_v1_dot_intermediary__pb2.ImportRunRequest.SerializeToString,
+                response_deserializer=diffbench_dot_v1_dot_intermediary__pb2.ImportRunResponse.FromString,
+                _registered_method=True)
+        self.ListSeries = channel.unary_unary(
+                '/diffbench.v1.IntermediaryService/ListSeries',
+                request_serializer=diffbench_dot_v1_dot_history__pb2.ListSeriesRequest.SerializeToString,
+                response_deserializer=diffbench_dot_v1_dot_history__pb2.ListSeriesResponse.FromString,
+                _registered_method=True)
+        self.ReadSeries = channel.unary_stream(
+                '/diffbench.v1.IntermediaryService/ReadSeries',
+                request_serializer=diffbench_dot_v1_dot_history__pb2.ReadSeriesRequest.SerializeToString,
+                response_deserializer=diffbench_dot_v1_dot_history__pb2.ReadSeriesResponse.FromString,
+                _registered_method=True)
+        self.Compare = channel.unary_unary(
+                '/diffbench.v1.IntermediaryService/Compare',
+                request_serializer=diffbench_dot_v1_dot_history__pb2.CompareRequest.SerializeToString,
+                response_deserializer=diffbench_dot_v1_dot_history__pb2.CompareResponse.FromString,
+                _registered_method=True)
+        self.ListIdentifierRules = channel.unary_unary(
+                '/diffbench.v1.IntermediaryService/ListIdentifierRules',
+                request_serializer=diffbench_dot_v1_dot_history__pb2.ListIdentifierRulesRequest.SerializeToString,
+                response_deserializer=diffbench_dot_v1_dot_history__pb2.ListIdentifierRulesResponse.FromString,
+                _registered_method=True)
+        self.SetIdentifierRule = channel.unary_unary(
+                '/diffbench.v1.IntermediaryService/SetIdentifierRule',
+                request_serializer=diffbench_dot_v1_dot_history__pb2.SetIdentifierRuleRequest.SerializeToString,
+                response_deserializer=diffbench_dot_v1_dot_history__pb2.SetIdentifierRuleResponse.FromString,
+                _registered_method=True)
+        self.AcceptContents = channel.unary_unary(
+                '/diffbench.v1.IntermediaryService/AcceptContents',
+                request_serializer=diffbench_dot_v1_dot_history__pb2.AcceptContentsRequest.SerializeToString,
+                response_deserializer=diffbench_dot_v1_dot_history__pb2.AcceptContentsResponse.FromString,
+                _registered_method=True)
 
 
 class IntermediaryServiceServicer:
@@ -87,7 +123,8 @@ class IntermediaryServiceServicer:
         """Runs one eval against some tools. The first event is `started` and the last is `finished`.
         Cancelling the call ends the run at once; what was stored stays.
         NOT_FOUND for an unknown eval or tool; INVALID_ARGUMENT for bad options, settings or input;
-        FAILED_PRECONDITION for a tool that does not answer or cannot do what the eval needs.
+        FAILED_PRECONDITION for a tool that does not answer or cannot do what the eval needs;
+        INVALID_ARGUMENT also if the bytes behind a case's identifier have changed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -143,6 +180,60 @@ class IntermediaryServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ImportRun(self, request_iterator, context):
+        """Stores a run that finished elsewhere, whole or not at all. One that is stored already changes
+        nothing. INVALID_ARGUMENT names what the run lacks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSeries(self, request, context):
+        """Series with their latest points. NOT_FOUND for an unknown machine.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadSeries(self, request, context):
+        """The points and change points of each series. Ask for many at once: the search for change points
+        allows for their number. NOT_FOUND for an unknown series; INVALID_ARGUMENT for a metric that
+        none of them has.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Compare(self, request, context):
+        """What got slower, faster, broken or fixed. NOT_FOUND for an unknown side; INVALID_ARGUMENT for
+        an ambiguous one, and for sides that share no machine, or no eval and tool.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListIdentifierRules(self, request, context):
+        """The identifiers that have a default, or are dropped.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetIdentifierRule(self, request, context):
+        """Adds, replaces or removes a rule. NOT_FOUND for dropping an identifier that no result has.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AcceptContents(self, request, context):
+        """Forgets the bytes behind some identifiers, so that the next run's take their place in the same
+        series. NOT_FOUND, and nothing changes, for one whose bytes are not remembered.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_IntermediaryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -185,6 +276,41 @@ def add_IntermediaryServiceServicer_to_server(servicer, server):
                     servicer.ListFindings,
                     request_deserializer=diffbench_dot_v1_dot_intermediary__pb2.ListFindingsRequest.FromString,
                     response_serializer=diffbench_dot_v1_dot_intermediary__pb2.ListFindingsResponse.SerializeToString,
+            ),
+            'ImportRun': grpc.stream_unary_rpc_method_handler(
+                    servicer.ImportRun,
+                    request_deserializer=diffbench_dot_v1_dot_intermediary__pb2.ImportRunRequest.FromString,
+                    response_serializer=diffbench_dot_v1_dot_intermediary__pb2.ImportRunResponse.SerializeToString,
+            ),
+            'ListSeries': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSeries,
+                    request_deserializer=diffbench_dot_v1_dot_history__pb2.ListSeriesRequest.FromString,
+                    response_serializer=diffbench_dot_v1_dot_history__pb2.ListSeriesResponse.SerializeToString,
+            ),
+            'ReadSeries': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadSeries,
+                    request_deserializer=diffbench_dot_v1_dot_history__pb2.ReadSeriesRequest.FromString,
+                    response_serializer=diffbench_dot_v1_dot_history__pb2.ReadSeriesResponse.SerializeToString,
+            ),
+            'Compare': grpc.unary_unary_rpc_method_handler(
+                    servicer.Compare,
+                    request_deserializer=diffbench_dot_v1_dot_history__pb2.CompareRequest.FromString,
+                    response_serializer=diffbench_dot_v1_dot_history__pb2.CompareResponse.SerializeToString,
+            ),
+            'ListIdentifierRules': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListIdentifierRules,
+                    request_deserializer=diffbench_dot_v1_dot_history__pb2.ListIdentifierRulesRequest.FromString,
+                    response_serializer=diffbench_dot_v1_dot_history__pb2.ListIdentifierRulesResponse.SerializeToString,
+            ),
+            'SetIdentifierRule': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetIdentifierRule,
+                    request_deserializer=diffbench_dot_v1_dot_history__pb2.SetIdentifierRuleRequest.FromString,
+                    response_serializer=diffbench_dot_v1_dot_history__pb2.SetIdentifierRuleResponse.SerializeToString,
+            ),
+            'AcceptContents': grpc.unary_unary_rpc_method_handler(
+                    servicer.AcceptContents,
+                    request_deserializer=diffbench_dot_v1_dot_history__pb2.AcceptContentsRequest.FromString,
+                    response_serializer=diffbench_dot_v1_dot_history__pb2.AcceptContentsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -405,6 +531,195 @@ class IntermediaryService:
             '/diffbench.v1.IntermediaryService/ListFindings',
             diffbench_dot_v1_dot_intermediary__pb2.ListFindingsRequest.SerializeToString,
             diffbench_dot_v1_dot_intermediary__pb2.ListFindingsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportRun(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/diffbench.v1.IntermediaryService/ImportRun',
+            diffbench_dot_v1_dot_intermediary__pb2.ImportRunRequest.SerializeToString,
+            diffbench_dot_v1_dot_intermediary__pb2.ImportRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSeries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/diffbench.v1.IntermediaryService/ListSeries',
+            diffbench_dot_v1_dot_history__pb2.ListSeriesRequest.SerializeToString,
+            diffbench_dot_v1_dot_history__pb2.ListSeriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadSeries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/diffbench.v1.IntermediaryService/ReadSeries',
+            diffbench_dot_v1_dot_history__pb2.ReadSeriesRequest.SerializeToString,
+            diffbench_dot_v1_dot_history__pb2.ReadSeriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Compare(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/diffbench.v1.IntermediaryService/Compare',
+            diffbench_dot_v1_dot_history__pb2.CompareRequest.SerializeToString,
+            diffbench_dot_v1_dot_history__pb2.CompareResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListIdentifierRules(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/diffbench.v1.IntermediaryService/ListIdentifierRules',
+            diffbench_dot_v1_dot_history__pb2.ListIdentifierRulesRequest.SerializeToString,
+            diffbench_dot_v1_dot_history__pb2.ListIdentifierRulesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetIdentifierRule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/diffbench.v1.IntermediaryService/SetIdentifierRule',
+            diffbench_dot_v1_dot_history__pb2.SetIdentifierRuleRequest.SerializeToString,
+            diffbench_dot_v1_dot_history__pb2.SetIdentifierRuleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AcceptContents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/diffbench.v1.IntermediaryService/AcceptContents',
+            diffbench_dot_v1_dot_history__pb2.AcceptContentsRequest.SerializeToString,
+            diffbench_dot_v1_dot_history__pb2.AcceptContentsResponse.FromString,
             options,
             channel_credentials,
             insecure,

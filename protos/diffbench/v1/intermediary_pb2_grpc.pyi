@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from diffbench.v1 import history_pb2 as _history_pb2
 from diffbench.v1 import intermediary_pb2 as _intermediary_pb2
 from grpc import aio as _aio
 import abc as _abc_1
@@ -39,7 +40,8 @@ class IntermediaryServiceStub:
     """Runs one eval against some tools. The first event is `started` and the last is `finished`.
     Cancelling the call ends the run at once; what was stored stays.
     NOT_FOUND for an unknown eval or tool; INVALID_ARGUMENT for bad options, settings or input;
-    FAILED_PRECONDITION for a tool that does not answer or cannot do what the eval needs.
+    FAILED_PRECONDITION for a tool that does not answer or cannot do what the eval needs;
+    INVALID_ARGUMENT also if the bytes behind a case's identifier have changed.
     """
     StopRun: _grpc.UnaryUnaryMultiCallable[_intermediary_pb2.StopRunRequest, _intermediary_pb2.StopRunResponse]
     """Asks a run's eval to hand in what it has, and end. Does nothing to a run that is over."""
@@ -57,6 +59,29 @@ class IntermediaryServiceStub:
     """A run's results, oldest first. NOT_FOUND for an unknown run."""
     ListFindings: _grpc.UnaryStreamMultiCallable[_intermediary_pb2.ListFindingsRequest, _intermediary_pb2.ListFindingsResponse]
     """Stored findings, oldest first. NOT_FOUND for an unknown run."""
+    ImportRun: _grpc.StreamUnaryMultiCallable[_intermediary_pb2.ImportRunRequest, _intermediary_pb2.ImportRunResponse]
+    """Stores a run that finished elsewhere, whole or not at all. One that is stored already changes
+    nothing. INVALID_ARGUMENT names what the run lacks.
+    """
+    ListSeries: _grpc.UnaryUnaryMultiCallable[_history_pb2.ListSeriesRequest, _history_pb2.ListSeriesResponse]
+    """Series with their latest points. NOT_FOUND for an unknown machine."""
+    ReadSeries: _grpc.UnaryStreamMultiCallable[_history_pb2.ReadSeriesRequest, _history_pb2.ReadSeriesResponse]
+    """The points and change points of each series. Ask for many at once: the search for change points
+    allows for their number. NOT_FOUND for an unknown series; INVALID_ARGUMENT for a metric that
+    none of them has.
+    """
+    Compare: _grpc.UnaryUnaryMultiCallable[_history_pb2.CompareRequest, _history_pb2.CompareResponse]
+    """What got slower, faster, broken or fixed. NOT_FOUND for an unknown side; INVALID_ARGUMENT for
+    an ambiguous one, and for sides that share no machine, or no eval and tool.
+    """
+    ListIdentifierRules: _grpc.UnaryUnaryMultiCallable[_history_pb2.ListIdentifierRulesRequest, _history_pb2.ListIdentifierRulesResponse]
+    """The identifiers that have a default, or are dropped."""
+    SetIdentifierRule: _grpc.UnaryUnaryMultiCallable[_history_pb2.SetIdentifierRuleRequest, _history_pb2.SetIdentifierRuleResponse]
+    """Adds, replaces or removes a rule. NOT_FOUND for dropping an identifier that no result has."""
+    AcceptContents: _grpc.UnaryUnaryMultiCallable[_history_pb2.AcceptContentsRequest, _history_pb2.AcceptContentsResponse]
+    """Forgets the bytes behind some identifiers, so that the next run's take their place in the same
+    series. NOT_FOUND, and nothing changes, for one whose bytes are not remembered.
+    """
 
 @_typing.type_check_only
 class IntermediaryServiceAsyncStub(IntermediaryServiceStub):
@@ -69,7 +94,8 @@ class IntermediaryServiceAsyncStub(IntermediaryServiceStub):
     """Runs one eval against some tools. The first event is `started` and the last is `finished`.
     Cancelling the call ends the run at once; what was stored stays.
     NOT_FOUND for an unknown eval or tool; INVALID_ARGUMENT for bad options, settings or input;
-    FAILED_PRECONDITION for a tool that does not answer or cannot do what the eval needs.
+    FAILED_PRECONDITION for a tool that does not answer or cannot do what the eval needs;
+    INVALID_ARGUMENT also if the bytes behind a case's identifier have changed.
     """
     StopRun: _aio.UnaryUnaryMultiCallable[_intermediary_pb2.StopRunRequest, _intermediary_pb2.StopRunResponse]  # type: ignore[assignment]
     """Asks a run's eval to hand in what it has, and end. Does nothing to a run that is over."""
@@ -87,6 +113,29 @@ class IntermediaryServiceAsyncStub(IntermediaryServiceStub):
     """A run's results, oldest first. NOT_FOUND for an unknown run."""
     ListFindings: _aio.UnaryStreamMultiCallable[_intermediary_pb2.ListFindingsRequest, _intermediary_pb2.ListFindingsResponse]  # type: ignore[assignment]
     """Stored findings, oldest first. NOT_FOUND for an unknown run."""
+    ImportRun: _aio.StreamUnaryMultiCallable[_intermediary_pb2.ImportRunRequest, _intermediary_pb2.ImportRunResponse]  # type: ignore[assignment]
+    """Stores a run that finished elsewhere, whole or not at all. One that is stored already changes
+    nothing. INVALID_ARGUMENT names what the run lacks.
+    """
+    ListSeries: _aio.UnaryUnaryMultiCallable[_history_pb2.ListSeriesRequest, _history_pb2.ListSeriesResponse]  # type: ignore[assignment]
+    """Series with their latest points. NOT_FOUND for an unknown machine."""
+    ReadSeries: _aio.UnaryStreamMultiCallable[_history_pb2.ReadSeriesRequest, _history_pb2.ReadSeriesResponse]  # type: ignore[assignment]
+    """The points and change points of each series. Ask for many at once: the search for change points
+    allows for their number. NOT_FOUND for an unknown series; INVALID_ARGUMENT for a metric that
+    none of them has.
+    """
+    Compare: _aio.UnaryUnaryMultiCallable[_history_pb2.CompareRequest, _history_pb2.CompareResponse]  # type: ignore[assignment]
+    """What got slower, faster, broken or fixed. NOT_FOUND for an unknown side; INVALID_ARGUMENT for
+    an ambiguous one, and for sides that share no machine, or no eval and tool.
+    """
+    ListIdentifierRules: _aio.UnaryUnaryMultiCallable[_history_pb2.ListIdentifierRulesRequest, _history_pb2.ListIdentifierRulesResponse]  # type: ignore[assignment]
+    """The identifiers that have a default, or are dropped."""
+    SetIdentifierRule: _aio.UnaryUnaryMultiCallable[_history_pb2.SetIdentifierRuleRequest, _history_pb2.SetIdentifierRuleResponse]  # type: ignore[assignment]
+    """Adds, replaces or removes a rule. NOT_FOUND for dropping an identifier that no result has."""
+    AcceptContents: _aio.UnaryUnaryMultiCallable[_history_pb2.AcceptContentsRequest, _history_pb2.AcceptContentsResponse]  # type: ignore[assignment]
+    """Forgets the bytes behind some identifiers, so that the next run's take their place in the same
+    series. NOT_FOUND, and nothing changes, for one whose bytes are not remembered.
+    """
 
 class IntermediaryServiceServicer(metaclass=_abc_1.ABCMeta):
     """Relays and times the rounds between an eval and its tools, and keeps the results.
@@ -102,7 +151,8 @@ class IntermediaryServiceServicer(metaclass=_abc_1.ABCMeta):
         """Runs one eval against some tools. The first event is `started` and the last is `finished`.
         Cancelling the call ends the run at once; what was stored stays.
         NOT_FOUND for an unknown eval or tool; INVALID_ARGUMENT for bad options, settings or input;
-        FAILED_PRECONDITION for a tool that does not answer or cannot do what the eval needs.
+        FAILED_PRECONDITION for a tool that does not answer or cannot do what the eval needs;
+        INVALID_ARGUMENT also if the bytes behind a case's identifier have changed.
         """
 
     @_abc_1.abstractmethod
@@ -162,5 +212,70 @@ class IntermediaryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_intermediary_pb2.ListFindingsResponse], _abc.AsyncIterator[_intermediary_pb2.ListFindingsResponse]]:
         """Stored findings, oldest first. NOT_FOUND for an unknown run."""
+
+    @_abc_1.abstractmethod
+    def ImportRun(
+        self,
+        request_iterator: _MaybeAsyncIterator[_intermediary_pb2.ImportRunRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_intermediary_pb2.ImportRunResponse, _abc.Awaitable[_intermediary_pb2.ImportRunResponse]]:
+        """Stores a run that finished elsewhere, whole or not at all. One that is stored already changes
+        nothing. INVALID_ARGUMENT names what the run lacks.
+        """
+
+    @_abc_1.abstractmethod
+    def ListSeries(
+        self,
+        request: _history_pb2.ListSeriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_pb2.ListSeriesResponse, _abc.Awaitable[_history_pb2.ListSeriesResponse]]:
+        """Series with their latest points. NOT_FOUND for an unknown machine."""
+
+    @_abc_1.abstractmethod
+    def ReadSeries(
+        self,
+        request: _history_pb2.ReadSeriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_history_pb2.ReadSeriesResponse], _abc.AsyncIterator[_history_pb2.ReadSeriesResponse]]:
+        """The points and change points of each series. Ask for many at once: the search for change points
+        allows for their number. NOT_FOUND for an unknown series; INVALID_ARGUMENT for a metric that
+        none of them has.
+        """
+
+    @_abc_1.abstractmethod
+    def Compare(
+        self,
+        request: _history_pb2.CompareRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_pb2.CompareResponse, _abc.Awaitable[_history_pb2.CompareResponse]]:
+        """What got slower, faster, broken or fixed. NOT_FOUND for an unknown side; INVALID_ARGUMENT for
+        an ambiguous one, and for sides that share no machine, or no eval and tool.
+        """
+
+    @_abc_1.abstractmethod
+    def ListIdentifierRules(
+        self,
+        request: _history_pb2.ListIdentifierRulesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_pb2.ListIdentifierRulesResponse, _abc.Awaitable[_history_pb2.ListIdentifierRulesResponse]]:
+        """The identifiers that have a default, or are dropped."""
+
+    @_abc_1.abstractmethod
+    def SetIdentifierRule(
+        self,
+        request: _history_pb2.SetIdentifierRuleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_pb2.SetIdentifierRuleResponse, _abc.Awaitable[_history_pb2.SetIdentifierRuleResponse]]:
+        """Adds, replaces or removes a rule. NOT_FOUND for dropping an identifier that no result has."""
+
+    @_abc_1.abstractmethod
+    def AcceptContents(
+        self,
+        request: _history_pb2.AcceptContentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_pb2.AcceptContentsResponse, _abc.Awaitable[_history_pb2.AcceptContentsResponse]]:
+        """Forgets the bytes behind some identifiers, so that the next run's take their place in the same
+        series. NOT_FOUND, and nothing changes, for one whose bytes are not remembered.
+        """
 
 def add_IntermediaryServiceServicer_to_server(servicer: IntermediaryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

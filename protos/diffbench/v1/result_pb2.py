@@ -26,7 +26,7 @@ from diffbench.v1 import tool_pb2 as diffbench_dot_v1_dot_tool__pb2
 from diffbench.v1 import value_pb2 as diffbench_dot_v1_dot_value__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x64iffbench/v1/result.proto\x12\x0c\x64iffbench.v1\x1a\x17\x64iffbench/v1/tool.proto\x1a\x18\x64iffbench/v1/value.proto\"\xbd\x01\n\x0bParticipant\x12\r\n\x05label\x18\x01 \x01(\t\x12\x39\n\x08settings\x18\x02 \x03(\x0b\x32\'.diffbench.v1.Participant.SettingsEntry\x12\x33\n\x0b\x64\x65scription\x18\x03 \x01(\x0b\x32\x1e.diffbench.v1.DescribeResponse\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb6\x01\n\rBenchmarkCase\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x0bidentifiers\x18\x02 \x01(\x0b\x32\x14.diffbench.v1.Struct\x12;\n\x08\x63ontents\x18\x03 \x03(\x0b\x32).diffbench.v1.BenchmarkCase.ContentsEntry\x1a/\n\rContentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x85\x01\n\x08\x41nalysis\x12\x10\n\x08round_id\x18\x01 \x01(\x03\x12.\n\tbenchmark\x18\x02 \x01(\x0b\x32\x1b.diffbench.v1.BenchmarkCase\x12&\n\x07verdict\x18\x03 \x01(\x0e\x32\x15.diffbench.v1.Verdict\x12\x0f\n\x07message\x18\x04 \x01(\t\"\x8c\x04\n\x07\x46inding\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\tsignature\x18\x02 \x01(\x0b\x32\x14.diffbench.v1.Struct\x12\x0f\n\x07\x61liases\x18\x03 \x03(\t\x12\r\n\x05title\x18\x04 \x01(\t\x12\x0c\n\x04tool\x18\x05 \x01(\t\x12\x0f\n\x07tool_id\x18\x06 \x01(\t\x12\x14\n\x0ctool_version\x18\x07 \x01(\t\x12\x35\n\x08settings\x18\x08 \x03(\x0b\x32#.diffbench.v1.Finding.SettingsEntry\x12&\n\x07verdict\x18\t \x01(\x0e\x32\x15.diffbench.v1.Verdict\x12\r\n\x05stage\x18\n \x01(\t\x12\x15\n\rcuring_passes\x18\x0b \x03(\t\x12\x11\n\toperators\x18\x0c \x03(\t\x12\r\n\x05nodes\x18\r \x01(\x05\x12\r\n\x05\x63ount\x18\x0e \x01(\x03\x12\x37\n\tartifacts\x18\x0f \x03(\x0b\x32$.diffbench.v1.Finding.ArtifactsEntry\x12\x0f\n\x07minimal\x18\x10 \x01(\x08\x12\x14\n\x0cunreduced_id\x18\x11 \x01(\t\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0e\x41rtifactsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01*\xb7\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n\x0fOUTCOME_SUCCESS\x10\x01\x12\x11\n\rOUTCOME_ERROR\x10\x02\x12\x15\n\x11OUTCOME_UNDEFINED\x10\x03\x12\x13\n\x0fOUTCOME_FAILURE\x10\x04\x12\x13\n\x0fOUTCOME_INVALID\x10\x05\x12\x13\n\x0fOUTCOME_TIMEOUT\x10\x06\x12\x15\n\x11OUTCOME_INTERRUPT\x10\x07\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x64iffbench/v1/result.proto\x12\x0c\x64iffbench.v1\x1a\x17\x64iffbench/v1/tool.proto\x1a\x18\x64iffbench/v1/value.proto\"\xbd\x01\n\x0bParticipant\x12\r\n\x05label\x18\x01 \x01(\t\x12\x39\n\x08settings\x18\x02 \x03(\x0b\x32\'.diffbench.v1.Participant.SettingsEntry\x12\x33\n\x0b\x64\x65scription\x18\x03 \x01(\x0b\x32\x1e.diffbench.v1.DescribeResponse\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc7\x01\n\rBenchmarkCase\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x0bidentifiers\x18\x02 \x01(\x0b\x32\x14.diffbench.v1.Struct\x12;\n\x08\x63ontents\x18\x03 \x03(\x0b\x32).diffbench.v1.BenchmarkCase.ContentsEntry\x12\x0f\n\x07replays\x18\x04 \x01(\t\x1a/\n\rContentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x85\x01\n\x08\x41nalysis\x12\x10\n\x08round_id\x18\x01 \x01(\x03\x12.\n\tbenchmark\x18\x02 \x01(\x0b\x32\x1b.diffbench.v1.BenchmarkCase\x12&\n\x07verdict\x18\x03 \x01(\x0e\x32\x15.diffbench.v1.Verdict\x12\x0f\n\x07message\x18\x04 \x01(\t\"\x8c\x04\n\x07\x46inding\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\tsignature\x18\x02 \x01(\x0b\x32\x14.diffbench.v1.Struct\x12\x0f\n\x07\x61liases\x18\x03 \x03(\t\x12\r\n\x05title\x18\x04 \x01(\t\x12\x0c\n\x04tool\x18\x05 \x01(\t\x12\x0f\n\x07tool_id\x18\x06 \x01(\t\x12\x14\n\x0ctool_version\x18\x07 \x01(\t\x12\x35\n\x08settings\x18\x08 \x03(\x0b\x32#.diffbench.v1.Finding.SettingsEntry\x12&\n\x07verdict\x18\t \x01(\x0e\x32\x15.diffbench.v1.Verdict\x12\r\n\x05stage\x18\n \x01(\t\x12\x15\n\rcuring_passes\x18\x0b \x03(\t\x12\x11\n\toperators\x18\x0c \x03(\t\x12\r\n\x05nodes\x18\r \x01(\x05\x12\r\n\x05\x63ount\x18\x0e \x01(\x03\x12\x37\n\tartifacts\x18\x0f \x03(\x0b\x32$.diffbench.v1.Finding.ArtifactsEntry\x12\x0f\n\x07minimal\x18\x10 \x01(\x08\x12\x14\n\x0cunreduced_id\x18\x11 \x01(\t\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0e\x41rtifactsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01*\xb7\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n\x0fOUTCOME_SUCCESS\x10\x01\x12\x11\n\rOUTCOME_ERROR\x10\x02\x12\x15\n\x11OUTCOME_UNDEFINED\x10\x03\x12\x13\n\x0fOUTCOME_FAILURE\x10\x04\x12\x13\n\x0fOUTCOME_INVALID\x10\x05\x12\x13\n\x0fOUTCOME_TIMEOUT\x10\x06\x12\x15\n\x11OUTCOME_INTERRUPT\x10\x07\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,22 +41,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FINDING_SETTINGSENTRY']._serialized_options = b'8\001'
   _globals['_FINDING_ARTIFACTSENTRY']._loaded_options = None
   _globals['_FINDING_ARTIFACTSENTRY']._serialized_options = b'8\001'
-  _globals['_OUTCOME']._serialized_start=1135
-  _globals['_OUTCOME']._serialized_end=1318
+  _globals['_OUTCOME']._serialized_start=1152
+  _globals['_OUTCOME']._serialized_end=1335
   _globals['_PARTICIPANT']._serialized_start=95
   _globals['_PARTICIPANT']._serialized_end=284
   _globals['_PARTICIPANT_SETTINGSENTRY']._serialized_start=237
   _globals['_PARTICIPANT_SETTINGSENTRY']._serialized_end=284
   _globals['_BENCHMARKCASE']._serialized_start=287
-  _globals['_BENCHMARKCASE']._serialized_end=469
-  _globals['_BENCHMARKCASE_CONTENTSENTRY']._serialized_start=422
-  _globals['_BENCHMARKCASE_CONTENTSENTRY']._serialized_end=469
-  _globals['_ANALYSIS']._serialized_start=472
-  _globals['_ANALYSIS']._serialized_end=605
-  _globals['_FINDING']._serialized_start=608
-  _globals['_FINDING']._serialized_end=1132
+  _globals['_BENCHMARKCASE']._serialized_end=486
+  _globals['_BENCHMARKCASE_CONTENTSENTRY']._serialized_start=439
+  _globals['_BENCHMARKCASE_CONTENTSENTRY']._serialized_end=486
+  _globals['_ANALYSIS']._serialized_start=489
+  _globals['_ANALYSIS']._serialized_end=622
+  _globals['_FINDING']._serialized_start=625
+  _globals['_FINDING']._serialized_end=1149
   _globals['_FINDING_SETTINGSENTRY']._serialized_start=237
   _globals['_FINDING_SETTINGSENTRY']._serialized_end=284
-  _globals['_FINDING_ARTIFACTSENTRY']._serialized_start=1084
-  _globals['_FINDING_ARTIFACTSENTRY']._serialized_end=1132
+  _globals['_FINDING_ARTIFACTSENTRY']._serialized_start=1101
+  _globals['_FINDING_ARTIFACTSENTRY']._serialized_end=1149
 # @@protoc_insertion_point(module_scope)

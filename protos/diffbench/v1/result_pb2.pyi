@@ -134,8 +134,11 @@ class BenchmarkCase(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     IDENTIFIERS_FIELD_NUMBER: _builtins.int
     CONTENTS_FIELD_NUMBER: _builtins.int
+    REPLAYS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A label. It may change without breaking a series."""
+    replays: _builtins.str
+    """The ID of the finding that this case replays. Only such a result can show a finding fixed."""
     @_builtins.property
     def identifiers(self) -> _value_pb2.Struct:
         """`model_id`, `input_id` and `expected_output_id`: each a string, or a struct of the identifiers
@@ -154,10 +157,11 @@ class BenchmarkCase(_message.Message):
         name: _builtins.str = ...,
         identifiers: _value_pb2.Struct | None = ...,
         contents: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        replays: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["identifiers", b"identifiers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["contents", b"contents", "identifiers", b"identifiers", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contents", b"contents", "identifiers", b"identifiers", "name", b"name", "replays", b"replays"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,8 +9,9 @@ from diffbench.sdk import wire  # isort: skip  (quietens gRPC, so it comes first
 import grpc
 
 from diffbench.sdk import blobs
-from diffbench.sdk.errors import BadInput, BenchFailure
+from diffbench.sdk.errors import BadInput, BenchFailure, encodable
 from diffbench.sdk.values import encode_struct
+from diffbench.v1 import history_pb2 as history
 from diffbench.v1 import intermediary_pb2 as pb
 from diffbench.v1.intermediary_pb2_grpc import IntermediaryServiceStub
 from diffbench.v1.result_pb2 import Finding
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from diffbench.sdk.model_files import ModelFiles
 
 _CONNECT_SECONDS = 10
+# Even with a million samples each, this many results fit in a message.
+_IMPORT_BATCH = 100
 
 
 class Client:
@@ -67,7 +70,7 @@ class Client:
             jobs=jobs,
             timeout_seconds=timeout_seconds,
             whole_rounds=whole_rounds,
-            label=label,
+            label=encodable(label),
         )
         return Run(self._stub, request)
 
@@ -111,6 +114,79 @@ class Client:
         request = pb.ListFindingsRequest(run_id=run_id, with_artifacts=with_artifacts)
         with _translated():
             return [item.finding for item in self._stub.ListFindings(request)]
+
+    def import_run(
+        self, events: Sequence[pb.Event], results: Sequence[pb.ListResultsResponse]
+    ) -> pb.ImportRunResponse:
+        """Stores a run that finished elsewhere. ImportRunRequest says what it must hold."""
+        starts = range(0, max(len(events), len(results)), _IMPORT_BATCH)
+        batches = (slice(start, start + _IMPORT_BATCH) for start in starts)
+        parts = (pb.ImportRunRequest(events=events[b], results=results[b]) for b in batches)
+        with _translated():
+            return self._stub.ImportRun(parts)
+
+    def series(
+        self, text: str = "", *, limit: int = 0, offset: int = 0, **filters: str
+    ) -> history.ListSeriesResponse:
+        """`filters` are the other fields of SeriesFilter: `eval`, `tool` and `machine`."""
+        fields = {name: encodable(value) for name, value in (filters | {"text": text}).items()}
+        chosen = history.SeriesFilter(**fields)
+        request = history.ListSeriesRequest(filter=chosen, limit=limit, offset=offset)
+        with _translated():
+            return self._stub.ListSeries(request)
+
+    def timelines(
+        self, series_ids: Iterable[str], metric: str = ""
+    ) -> list[history.ReadSeriesResponse]:
+        """The points and change points of each series."""
+        request = history.ReadSeriesRequest(series_ids=series_ids, metric=encodable(metric))
+        with _translated():
+            return list(self._stub.ReadSeries(request))
+
+    def compare(
+        self,
+        before: str = "",
+        after: str = "",
+        *,
+        eval: str = "",
+        tool: str = "",
+        metrics: Sequence[str] = (),
+        across_machines: bool = False,
+        hours: float = 0,
+    ) -> history.CompareResponse:
+        """CompareRequest explains the arguments."""
+        request = history.CompareRequest(
+            before=encodable(before),
+            after=encodable(after),
+            eval=encodable(eval),
+            tool=encodable(tool),
+            metrics=map(encodable, metrics),
+            across_machines=across_machines,
+            hours=hours,
+        )
+        with _translated():
+            return self._stub.Compare(request)
+
+    def identifier_rules(self) -> list[history.IdentifierRule]:
+        with _translated():
+            return list(self._stub.ListIdentifierRules(history.ListIdentifierRulesRequest()).rules)
+
+    def set_identifier_rule(
+        self, name: str, *, default: str | None = None, dropped: bool = False
+    ) -> history.SetIdentifierRuleResponse:
+        """With neither a default nor `dropped`, removes the identifier's rule."""
+        rule = history.IdentifierRule(
+            name=encodable(name),
+            default_value=default and encodable(default),
+            dropped=dropped or None,
+        )
+        with _translated():
+            return self._stub.SetIdentifierRule(history.SetIdentifierRuleRequest(rule=rule))
+
+    def accept_contents(self, ids: Iterable[str]) -> None:
+        """Lets the next run bring other bytes under these IDs."""
+        with _translated():
+            self._stub.AcceptContents(history.AcceptContentsRequest(ids=map(encodable, ids)))
 
 
 class Run(Iterable[pb.Event]):

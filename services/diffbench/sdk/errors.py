@@ -5,8 +5,17 @@ class BadInput(Exception):
     """The user's input or usage is at fault. The message is one line that names the cause."""
 
 
+class NotFound(BadInput):
+    """The user named something that the store does not have."""
+
+
 class BenchFailure(Exception):
     """One of diffbench's own services failed."""
+
+
+def encodable(text: str) -> str:
+    """Protobuf refuses a lone surrogate, which is how Python holds a byte that is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def first_line(error: BaseException) -> str:

@@ -4,8 +4,13 @@ import hashlib
 import json
 from collections.abc import Mapping
 
+from diffbench.sdk.errors import encodable
 from diffbench.sdk.values import encode_struct
+from diffbench.v1.history_pb2 import Machine
 from diffbench.v1.result_pb2 import BenchmarkCase, Participant
+
+_MACHINE_FIELDS = ("cpu", "cores", "memory_gib", "os", "architecture")
+_MACHINE_DIGITS = 12
 
 
 def digest(identifiers: Mapping[str, object]) -> str:
@@ -26,7 +31,7 @@ def benchmark_case(
         "input_id": input_id,
         "expected_output_id": expected_output_id,
     }
-    return BenchmarkCase(name=name, identifiers=encode_struct(identifiers))
+    return BenchmarkCase(name=encodable(name), identifiers=encode_struct(identifiers))
 
 
 def tool_identifiers(tool: Participant) -> dict[str, object]:
@@ -41,3 +46,22 @@ def tool_identifiers(tool: Participant) -> dict[str, object]:
         "tool_id": {"tool": described.id, "settings": settings, "threads": described.threads},
         "target_device_id": described.device.id,
     }
+
+
+def machine_id(machine: Machine) -> str:
+    """Empty if nothing is known of it. Stored series depend on this form too."""
+    facts = {name: getattr(machine, name) for name in _MACHINE_FIELDS} | {"gpus": [*machine.gpus]}
+    facts = {"name": machine.name} if machine.name else {k: v for k, v in facts.items() if v}
+    return digest(facts)[:_MACHINE_DIGITS] if facts else ""
+
+
+def machine_name(machine: Machine) -> str:
+    """For people."""
+    parts = [
+        machine.cpu,
+        machine.cores and f"{machine.cores} core{'s' * (machine.cores > 1)}",
+        machine.memory_gib and f"{machine.memory_gib} GiB",
+        f"{machine.os} {machine.architecture}".strip(),
+        *machine.gpus,
+    ]
+    return machine.name or ", ".join(part for part in parts if part) or "unknown"

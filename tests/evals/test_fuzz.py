@@ -55,6 +55,11 @@ def test_a_hang_is_a_finding_and_the_campaign_goes_on(remote):
     assert reproduce(remote, finding) == (1, "REPRODUCED: it hangs")
 
 
+def test_a_slow_node_is_not_waited_for_and_is_no_finding(remote):
+    document = fuzz(remote, "slow", "--jobs", 1, "--max-nodes", 1, count=12, status=0)
+    assert document["operators_compared"] < document["operators"] == 12
+
+
 def test_an_endless_allocation_is_a_crash_and_the_campaign_goes_on(remote):
     document = fuzz(remote, "allocate", "--no-reduce", "--jobs", 1, "--max-nodes", 1, count=12)
     (finding,) = document["findings"]

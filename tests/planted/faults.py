@@ -15,6 +15,7 @@ FAULTS = (
     "segfault",
     "late-segfault",
     "hang",
+    "slow",
     "allocate",
     "exception",
     "one-percent",
@@ -78,6 +79,8 @@ class Fault:
             ctypes.string_at(0)
         if self._name == "exception":
             raise KeyError("planted")
+        if self._name == "slow":
+            time.sleep(4)
         held = []
         while self._name in ("hang", "allocate"):
             time.sleep(0.005)

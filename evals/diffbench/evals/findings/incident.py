@@ -25,6 +25,8 @@ class Incident:
     backend: Backend
     judge: Judge
     seen: Observation
+    # After this long, a part of a model that hangs is taken to hang too.
+    hang_seconds: float = _TRIAL_SECONDS
 
     @cached_property
     def symptom(self) -> Symptom:
@@ -60,8 +62,7 @@ class Incident:
     def curing_passes(self) -> list[str]:
         """A set of passes that cures it when switched off, and from which none can be spared."""
         backend = replace(self.backend, isolated=False)
-        already = backend.settings.get("disable", "").split("+")
-        suspects = [name for name in backend.tool.description.passes if name not in already]
+        suspects = [p for p in backend.tool.description.passes if p not in backend.disabled]
 
         def cure(passes: list[str]) -> bool:
             return not backend.without(passes).observe(self.judge).verdict.accuses
@@ -87,9 +88,7 @@ class Incident:
     ) -> "Incident":
         """`on_pass` hears of each model on the way that works."""
         best = self
-        usual = 0 if self.seen.verdict == Verdict.TIMEOUT else self.seen.seconds
-        limit = max(_TRIAL_SECONDS, _TRIAL_SLOWDOWN * usual)
-        backend = replace(self.backend, isolated=False, timeout_seconds=limit)
+        backend = self._trial_backend()
 
         # A bug of the optimizer must stay one, and not slip into a model that never works.
         plainest = backend.on(backend.tool.description.plainest)
@@ -98,7 +97,7 @@ class Incident:
 
         def fails(judge: Judge) -> bool:
             nonlocal best
-            trial = Incident(self.backend, judge, backend.observe(judge))
+            trial = replace(self, judge=judge, seen=backend.observe(judge))
             # TVM lists every operator that it lacks in one message, so any refusal will do.
             refused = trial.seen.verdict == self.seen.verdict == Verdict.UNSUPPORTED
             if refused or trial.symptom == self.symptom:
@@ -111,6 +110,12 @@ class Incident:
         search(self.judge.case, fails, suspects=suspects or [self.seen.suspect], stop=stop)
         return best
 
+    def _trial_backend(self) -> Backend:
+        limit = max(_TRIAL_SECONDS, _TRIAL_SLOWDOWN * self.seen.seconds)
+        if self.seen.verdict == Verdict.TIMEOUT:
+            limit = min(_TRIAL_SECONDS, self.hang_seconds)
+        return replace(self.backend, isolated=False, timeout_seconds=limit)
+
     def _root(self) -> "Incident":
         """An earlier failure, if there is one: a wrong shape or dtype trips up later nodes."""
         case = self.judge.case
@@ -119,7 +124,7 @@ class Incident:
                 judge = Judge(extract(case, range(length), self.judge.values))
             except Uncuttable:
                 continue
-            seen = self.backend.observe(judge)
+            seen = self._trial_backend().observe(judge)
             if seen.verdict not in (Verdict.OK, Verdict.UNDECIDED):
-                return Incident(self.backend, judge, seen)
+                return replace(self, judge=judge, seen=seen)
         return self

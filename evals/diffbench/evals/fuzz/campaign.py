@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 
 from diffbench.evals.findings.incident import Incident
-from diffbench.evals.fuzz.subject import GRACE_SECONDS, Subject
+from diffbench.evals.fuzz.subject import GRACE_SECONDS, Subject, is_past
 from diffbench.graphs.ir import Case
 from diffbench.graphs.judge import Judge
 from diffbench.graphs.recipe import DEFAULT_SECONDS, Recipe
@@ -89,10 +89,7 @@ class _Job:
         session.progress(self._totals())
 
     def _is_over(self) -> bool:
-        return time.monotonic() > self._deadline or self._session.stopping.is_set()
-
-    def _overdue(self) -> bool:
-        return time.monotonic() > self._deadline + GRACE_SECONDS or self._session.stopping.is_set()
+        return is_past(self._deadline, self._session)
 
     def _avoided(self, traits: Traits) -> bool:
         rules = [rule for s in self._subjects.values() for rule in s.rules_against(traits)]
@@ -105,8 +102,7 @@ class _Job:
         return False
 
     def _test(self, case: Case) -> None:
-        judge: Judge | None = Judge(case)
-        assert judge
+        judge = Judge(case)
         self._counters.update(models=1, operators=len(case.graph.nodes))
         decided = judge.decided
         if judge.invalid:
@@ -116,11 +112,13 @@ class _Job:
         )
         wrong: set[str] = set()
         for _ in range(_CUTS):
-            if judge is None or self._overdue():
+            if is_past(self._deadline + GRACE_SECONDS, self._session):
                 return
             if not (at_fault := self._ask_everyone(judge, wrong)):
                 break
-            judge = _without(judge, at_fault)
+            if not (rest := _without(judge, at_fault)):
+                return
+            judge = rest
         else:
             return
         if judge.decided:
@@ -134,8 +132,8 @@ class _Job:
     def _ask_everyone(self, judge: Judge, wrong: set[str]) -> Judge | None:
         """Returns the nodes that kept a tool from running the model, if one could not."""
         for label, subject in self._subjects.items():
-            seen = subject.quick.observe(judge)
-            incident = Incident(subject.quick, judge, seen)
+            incident = subject.first_look(subject.quick, judge)
+            seen = incident.seen
             if seen.outputs is None:
                 return self._investigate(subject, incident)
             subject.ran(judge, is_right=seen.verdict == Verdict.OK)

@@ -1,8 +1,11 @@
 """One tool in a campaign: how its time is shared, and what is done about its failures."""
 
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 import msgspec
@@ -27,6 +30,11 @@ _ALTERNATIVE_SHARE = 0.04
 _BACKLOG = 64
 # A generated model's tensors take kilobytes, and every job may hit the same leak at once.
 _MEMORY_LIMIT_BYTES = 2 << 30
+# TVM takes half a minute over some models, and the wait would cost a thousand others. So a new
+# model gets this many times what recent ones took, and only a confirmation gets the run's limit.
+_SLOWDOWN = 20
+_LEAST_SECONDS = 3.0
+_RECENT = 64
 # How long past its end a campaign may go on reducing the failure in hand.
 GRACE_SECONDS = 10.0
 # Each trial that hangs takes seconds.
@@ -60,6 +68,7 @@ class Subject:
             self._slower.append((self._stock, _NEW_STOCK_SHARE))
         self._backlog: deque[Judge] = deque(maxlen=_BACKLOG)
         self._spent_on_new_models: Counter[int] = Counter()
+        self._recent_seconds: dict[frozenset[tuple[str, str]], deque[float]] = {}
 
     @property
     def nanoseconds(self) -> int:
@@ -68,6 +77,14 @@ class Subject:
     @property
     def stock_nanoseconds(self) -> int:
         return self._stock.meter[frozenset()]
+
+    def first_look(self, backend: Backend, judge: Judge) -> Incident:
+        key = frozenset(backend.overlay.items())
+        recent = self._recent_seconds.setdefault(key, deque(maxlen=_RECENT))
+        limit = max(_LEAST_SECONDS, _SLOWDOWN * fmean(recent)) if recent else math.inf
+        seen = replace(backend, timeout_seconds=limit).observe(judge)
+        recent.append(seen.seconds)
+        return Incident(backend, judge, seen, hang_seconds=limit / 3)
 
     def rules_against(self, traits: Traits) -> list[Rule]:
         return self._refusals.matches(traits) + self._bugs.matches(traits)
@@ -88,10 +105,10 @@ class Subject:
                 if self._session.stopping.is_set():
                     return
                 judge, before = self._backlog.pop(), self.nanoseconds
-                seen = backend.observe(judge)
+                incident = self.first_look(backend, judge)
                 self._spent_on_new_models[index] += self.nanoseconds - before
-                if seen.verdict.accuses:
-                    yield Incident(backend, judge, seen)
+                if incident.seen.verdict.accuses:
+                    yield incident
 
     def investigate(self, incident: Incident) -> Judge:
         """Files the bug, if it is one, and steers round it. Returns the nodes that are at fault."""
@@ -132,7 +149,7 @@ class Subject:
         steering.adopt(msgspec.convert(notice["rule"], Rule))
 
     def _overdue(self) -> bool:
-        return time.monotonic() > self._reduce_until or self._session.stopping.is_set()
+        return is_past(self._reduce_until, self._session)
 
     def _suspects(self, incident: Incident) -> list[str]:
         """A node alone is a far cheaper trial than half of the model, so guesses come first."""
@@ -164,13 +181,18 @@ class Subject:
     def _file(self, original: Incident, minimal: Incident, is_minimal: bool) -> None:
         if confirmed := minimal.confirmed():
             self._casebook.file(confirmed, is_minimal)
-        elif confirmed := original.confirmed():
+        # A model whose slow part finishes in time is slow, and does not hang.
+        elif original.seen.verdict != Verdict.TIMEOUT and (confirmed := original.confirmed()):
             # The reducer followed a failure that only the quick settings have.
             part = confirmed.located(self._overdue)
             smaller = (part.minimal(self._overdue) if self._reduce else part).confirmed()
             self._casebook.file(smaller or confirmed, is_minimal and smaller is not None)
         else:
             self.counters["unconfirmed"] += 1
+
+
+def is_past(deadline: float, session: Session) -> bool:
+    return time.monotonic() > deadline or session.stopping.is_set()
 
 
 def _last_node(judge: Judge) -> tuple[str, Traits]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from diffbench.evals.autodiff.complex_step import jacobian
-from diffbench.evals.autodiff.validation import Array
+from diffbench.evals.autodiff.validation import Array, Field, largest, near
 
 _SMALL = 1e-5
 
@@ -24,3 +24,11 @@ def descend(function: Callable[[Array], Any], x: Array) -> Array:
         else:
             rate, streak = rate / 2, 0
     return x
+
+
+def in_all_modes(answer: Array) -> list[Field]:
+    """What rr, ff, fr and rf must return.
+
+    A quick descent moves by only 1.5e-4 of its start, which at the full scale would pass for it.
+    """
+    return [near(answer, scale=0.6 * largest(answer))] * 4

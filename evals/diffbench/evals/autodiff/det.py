@@ -10,7 +10,7 @@ from diffbench.evals.autodiff.driver import Benchmark, Input, Sizes, Workload
 from diffbench.evals.autodiff.options import SeededOptions, grid
 from diffbench.evals.autodiff.validation import Field, near
 
-# 16! is 2e13 products: days in C++.
+# 16! is 2e13 products: hours even in C++.
 _Order = Annotated[int, Meta(ge=1, le=16)]
 
 

@@ -88,7 +88,7 @@ def reference(argument: Input) -> tuple[Field, Field]:
         corners = vertices[model["triangles"][data["correspondences"]]]
         slopes = np.hstack([(corners[:, 2:] - corners[:, :2]).mT.reshape(-1, 2), slopes])
     errors = near((data["points"] - surface @ vertices).ravel(), terms=float(largest(vertices)))
-    # A fingertip's angle moves points a hundredth as far as the translation does.
+    # A fingertip's angle moves points a fiftieth as far as the translation does.
     return errors, near(slopes, scale=largest(slopes, 0))
 
 

@@ -104,9 +104,10 @@ def reference(argument: Input) -> tuple[Field, Field]:
         layer = signals[j], states[j], weights[:, j], biases[:, j]
         main[j], by_signal = _pull_back(*layer, by_signal)
     extra = np.sum([by_signal * text[:-1], by_prediction * signals[-1], by_prediction], axis=1)
-    # The gradient fades from each layer to the one below, so each gate has its own scale.
     gradient = np.vstack([main.reshape(-1, bits), extra])
-    return near(loss), near(gradient.ravel(), scale=largest(gradient, 1).repeat(bits))
+    # The gradient fades from each layer to the one below, so each gate has its own scale. It is
+    # widened because float32, adding up 8,192 near-equal steps, drifts by 4e-4.
+    return near(loss), near(gradient.ravel(), scale=5 * largest(gradient, 1).repeat(bits))
 
 
 class Lstm(Benchmark[LstmOptions]):

@@ -5,14 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from diffbench.evals.autodiff.descent import descend
+from diffbench.evals.autodiff.descent import descend, in_all_modes
 from diffbench.evals.autodiff.driver import Benchmark, Input, Sizes, Workload
 from diffbench.evals.autodiff.options import TimedOptions
-from diffbench.evals.autodiff.validation import Field, near
+from diffbench.evals.autodiff.validation import Field
 
 _TICK = 0.1
-# Every descent is either over within ten steps or takes about eighty, while the rate grows. This
-# one takes five, which is enough to move w by more than the tolerance.
+# A descent is either over within ten steps, or takes about eighty while the rate grows. From here
+# it takes three.
 _QUICK_START = 0.20344
 
 
@@ -37,7 +37,7 @@ def _miss(w: complex) -> complex:
 
 def reference(argument: Input) -> list[Field]:
     (w,) = descend(lambda w: _miss(w.item()), np.array([argument["w"]]))
-    return [near(w)] * 4
+    return in_all_modes(w)
 
 
 class Particle(Benchmark[TimedOptions]):

@@ -28,7 +28,7 @@ def _private_environment(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bench(_private_environment):
     """One local bench for all tests that need no other, since TVM takes seconds to start."""
-    evals = ["check", "conformance", "fuzz", "fuzz", "hello", "reduce"]
+    evals = ["check", "conformance", "fuzz", "fuzz", "hello", "latency", "reduce"]
     tools = ["tvm", "onnxruntime", "onnx-reference", "planted", "manual"]
     with local_bench(evals, tools) as client:
         yield client

@@ -85,12 +85,14 @@ class Check(Eval[UploadOptions]):
         if example.made_up:
             inputs |= {"seed": self.options.seed, "dims": self.options.dims}
         supplied = example.data_set.outputs
-        return benchmark_case(
+        case = benchmark_case(
             upload.name,
             model_id={"sha256": upload.digest},
             input_id=inputs,
             expected_output_id={"judge": JUDGE_ID, "sha256": supplied} if supplied else JUDGE_ID,
         )
+        case.replays = upload.replays
+        return case
 
 
 def _describe(backend: Backend, seen: Observation, upload: Upload, judge: Judge) -> dict[str, Any]:

@@ -39,6 +39,8 @@ class Upload(Options):
     digest: str
     data_digests: tuple[str, ...] = ()
     data_sets: tuple[DataSet, ...] = ()
+    # The ID of the finding whose model this is.
+    replays: str = ""
 
 
 class UploadOptions(Options):

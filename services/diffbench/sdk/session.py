@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from diffbench.sdk import values
-from diffbench.sdk.errors import BadInput
+from diffbench.sdk.errors import BadInput, encodable
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import eval_pb2, tool_pb2
 from diffbench.v1.blob_pb2 import BlobChunk
@@ -57,7 +57,7 @@ class Session:
     ) -> None:
         """Judges a round. The judgement is stored as a result, with the round's times."""
         analysis = Analysis(
-            round_id=round_id, benchmark=case, verdict=verdict.wire, message=message
+            round_id=round_id, benchmark=case, verdict=verdict.wire, message=encodable(message)
         )
         self._send(Outgoing(analysis=analysis))
 

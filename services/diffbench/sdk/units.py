@@ -10,3 +10,7 @@ def duration(nanoseconds: float) -> str:
             return f"{amount:.3g} {unit}"
     seconds = nanoseconds / 1e9
     return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds:,.0f} s"
+
+
+def memory(size: float) -> str:
+    return f"{size / 2**20:,.1f} MiB"

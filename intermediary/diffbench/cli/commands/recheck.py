@@ -34,9 +34,12 @@ def main(arguments: Namespace) -> int:
     rows: list[dict[str, Any]] = []
     with following(arguments, ["check"], list(groups)) as bench, status_line() as show:
         for label, found in groups.items():
-            options = {"models": [bench.client.upload_model(model) for model in models[label]]}
+            uploads = [
+                bench.client.upload_model(model) | {"replays": record.id}
+                for model, (_, record) in zip(models[label], found, strict=True)
+            ]
             pending = iter(found)
-            for event in bench.events("check", [label], options):
+            for event in bench.events("check", [label], {"models": uploads}):
                 if event.HasField("report"):
                     rows.append(_row(*next(pending), label, decode_struct(event.report), known))
                     show(f"Replayed {counted(len(rows), 'finding')}")

@@ -182,7 +182,7 @@ class Job:
             raise BenchFailure(f"{self._name} sent an analysis with no verdict or no logged round")
         tool = self._tools[record.tool]
         with self._patience.paused():
-            await self._journal.analysis(analysis, record, tool.participant)
+            await self._journal.analysis(analysis, record)
             if failure := await tool.tell(analysis):
                 raise TimedOut(f"{record.tool}: {failure.message}")
 

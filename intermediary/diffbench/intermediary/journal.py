@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from diffbench.history.recorder import Recorder, Result
 from diffbench.history.store import Store
 from diffbench.intermediary.ledger import Ledger
+from diffbench.intermediary.records import result_of
 from diffbench.sdk import machine
 from diffbench.sdk.verdicts import SEVERITY, Verdict
 from diffbench.v1 import result_pb2 as pb
@@ -71,21 +72,10 @@ class Journal:
         for _, streamed in held:
             self.events.put_nowait(streamed)
 
-    async def analysis(
-        self, analysis: pb.Analysis, round_: RoundRecord, tool: pb.Participant
-    ) -> None:
+    async def analysis(self, analysis: pb.Analysis, round_: RoundRecord) -> None:
         if Verdict.from_wire(analysis.verdict).accuses:
             self.note(pb.OUTCOME_INVALID)
-        result = Result(
-            benchmark=analysis.benchmark,
-            tool=tool.label,
-            verdict=analysis.verdict,
-            message=analysis.message,
-            nanoseconds=round_.nanoseconds,
-            timings=round_.timings,
-            peak_memory_bytes=round_.peak_memory_bytes,
-        )
-        await self.add(Event(analysis=analysis), result)
+        await self.add(Event(analysis=analysis), result_of(analysis, round_))
 
     async def finding(self, finding: pb.Finding) -> None:
         self.note(pb.OUTCOME_INVALID)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from diffbench.v1.eval_pb2 import Reply, Round
-from diffbench.v1.intermediary_pb2 import RoundRecord
+from diffbench.v1.intermediary_pb2 import ListResultsResponse, RoundRecord
+from diffbench.v1.result_pb2 import Analysis
 
 # A fast kernel repeats a hundred thousand times a second. This many keep the quartiles in place.
 _QUANTILES = 1001
@@ -42,3 +43,15 @@ def whole(record: RoundRecord, round_: Round, reply: Reply) -> RoundRecord:
     copy = RoundRecord(input=round_.evaluate.input, output=reply.evaluate.output)
     copy.MergeFrom(record)
     return copy
+
+
+def result_of(analysis: Analysis, record: RoundRecord) -> ListResultsResponse:
+    return ListResultsResponse(
+        benchmark=analysis.benchmark,
+        tool=record.tool,
+        verdict=analysis.verdict,
+        message=analysis.message,
+        nanoseconds=record.nanoseconds,
+        timings=record.timings,
+        peak_memory_bytes=record.peak_memory_bytes,
+    )

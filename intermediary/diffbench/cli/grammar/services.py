@@ -1,6 +1,7 @@
 """The commands that run and serve any eval or tool."""
 
 from argparse import ArgumentParser
+from datetime import datetime
 from pathlib import Path
 
 from diffbench.cli.grammar.common import MOST_JOBS, Command, add_bench, add_store, integer
@@ -40,6 +41,22 @@ def _runs(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="save RUN's findings here")
 
 
+def _import(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    about = "a log in either format, gzipped or not, or a folder of .jsonl logs"
+    add("paths", nargs="+", type=Path, metavar="LOG", help=about)
+    add("--tool", default="", metavar="NAME", help="default: the name in the log")
+    add("--tool-version", default="", metavar="TEXT")
+    add("--label", default="", metavar="TEXT", help="the revision that was tested")
+    about = "where the logs were made, as DIFFBENCH_MACHINE names it (default: unknown)"
+    add("--machine", default="", metavar="NAME", help=about)
+    add("--date", type=iso_date, help="when they were made (default: each file's date)")
+
+
+def iso_date(text: str) -> datetime:
+    return datetime.fromisoformat(text)
+
+
 def _serve(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("kind", choices=["bench", "tool", "eval"], help="a whole bench, or one service")
@@ -54,6 +71,7 @@ COMMANDS: list[Command] = [
     ("run", "Run evals against tools.", _run, _eval_flags, _dialect, add_bench),
     ("stdio", "Act as a tool or an eval under GradBench's CLI.", _stdio, _eval_flags, _dialect),
     ("runs", "List stored runs, or show one.", _runs, add_store),
+    ("import", "Add GradBench's logs to the store.", _import, add_store),
     ("list", "List the evals and tools.", add_store),
     ("serve", "Serve a bench, a tool or an eval over gRPC.", _serve, _dialect),
 ]

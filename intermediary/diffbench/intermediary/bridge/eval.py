@@ -27,7 +27,7 @@ def json_eval(label: str, peers: Peers) -> type[Eval[Any]]:
                 with closing(peers.open()) as peer:
                     _Conversation(peer, session).run()
             except Garbled as error:
-                raise BenchFailure(f"it {error}") from None
+                raise BenchFailure(str(error)) from None
 
     return JsonEval
 
@@ -100,7 +100,7 @@ class _Conversation:
 
     def _analyse(self, analysis: reading.Analysis) -> None:
         if analysis.of not in self._evaluated:
-            raise Garbled(f"analysed message {analysis.of!r}, which was no evaluate")
+            raise Garbled(f"it analysed message {analysis.of!r}, which was no evaluate")
         # The original dialect's end repeats its analyses, and may add to them.
         if evaluated := self._evaluated[analysis.of]:
             self._session.analyse(*evaluated, analysis.verdict, analysis.error or "")
@@ -108,11 +108,11 @@ class _Conversation:
 
     def _check(self, ending: str) -> None:
         if ending:
-            raise Garbled(ending)
+            raise Garbled(f"it {ending}")
         if not self._has_asked:
-            raise Garbled("ended without asking the tool anything")
+            raise Garbled("it ended without asking the tool anything")
         if self._owes_end:
-            raise Garbled('ended without the original dialect\'s "end"')
+            raise Garbled('it ended without the original dialect\'s "end"')
 
     def _close_when_stopped(self) -> None:
         self._session.stopping.wait()

@@ -13,7 +13,7 @@ _INT64 = range(-(2**63), 2**63)
 
 
 class Garbled(Exception):
-    """What a peer said is not the protocol. The message completes "it ..."."""
+    """A peer, or its log, departs from the protocol."""
 
 
 def parse(text: bytes | str) -> Any:
@@ -23,7 +23,7 @@ def parse(text: bytes | str) -> Any:
         return jiter.from_json(content, allow_inf_nan=True)
     except ValueError as error:
         start = content[:80].decode(errors="replace").strip()
-        raise Garbled(f"wrote {start!r}, which is not JSON ({error})") from None
+        raise Garbled(f"{start!r} is not JSON ({error})") from None
 
 
 def dump(value: object) -> bytes:
@@ -34,7 +34,7 @@ def dump(value: object) -> bytes:
 def with_arrays(value: Any, depth: int = 0) -> Any:
     """Each rectangular list of numbers becomes int64 if all are integers, and otherwise float64."""
     if depth > MAX_DEPTH:
-        raise Garbled(f"nested a value more than {MAX_DEPTH} deep")
+        raise Garbled(f"it nested a value more than {MAX_DEPTH} deep")
     if isinstance(value, dict):
         return {key: with_arrays(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):

@@ -47,7 +47,7 @@ class Peer:
         if not line:
             raise EOFError
         if len(line) > MAX_MESSAGE_BYTES:
-            raise Garbled(f"wrote a line of more than {MAX_MESSAGE_BYTES >> 30} GiB")
+            raise Garbled(f"it wrote a line of more than {MAX_MESSAGE_BYTES >> 30} GiB")
         return json_text.parse(line)
 
     def ending(self, seconds: float | None = _GRACE_SECONDS) -> str:
@@ -93,7 +93,7 @@ class Process(Peer):
                 start_new_session=True,
             )
         except OSError as error:
-            raise Garbled(f"could not be started: {error.strerror}") from None
+            raise Garbled(f"it could not be started: {error.strerror}") from None
         assert self._process.stdin and self._process.stdout
         super().__init__(self._process.stdout, self._process.stdin)
 

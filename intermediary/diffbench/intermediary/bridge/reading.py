@@ -14,7 +14,7 @@ from diffbench.v1.result_pb2 import BenchmarkCase
 Id = int | str
 T = TypeVar("T")
 # Some tools give a fraction. The bound is thirty years, and keeps it within 64 bits.
-_Nanoseconds = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
+Nanoseconds = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
 _REPETITION = ("min_runs", "min_seconds")
 
 
@@ -79,7 +79,7 @@ Message = Start | Define | Evaluate | Analysis | End | Unknown
 
 class _Timing(msgspec.Struct):
     name: str
-    nanoseconds: _Nanoseconds
+    nanoseconds: Nanoseconds
 
 
 class Response(msgspec.Struct):
@@ -89,7 +89,7 @@ class Response(msgspec.Struct):
     output: Any = UNSET
     error: str | None = None
     timings: list[_Timing] | None = None
-    nanoseconds: dict[str, _Nanoseconds] | None = None
+    nanoseconds: dict[str, Nanoseconds] | None = None
 
     @property
     def samples(self) -> dict[str, list[int]]:
@@ -104,44 +104,44 @@ class Response(msgspec.Struct):
         if self.success is False or (self.success is None and self.error):
             return self.error or "it gave no reason"
         if self.error:
-            raise Garbled(f"reported success together with an error: {self.error}")
+            raise Garbled(f"it reported success together with an error: {self.error}")
         return ""
 
 
 def read_message(fields: Any) -> Message:
     match fields:
         case {"kind": "start"}:
-            return _typed(fields, Start)
+            return typed(fields, Start)
         case {"kind": "define"}:
-            return _typed(fields, Define)
+            return typed(fields, Define)
         case {"kind": "evaluate", "name": name} if "function" not in fields:
-            return _typed(fields | {"function": name, "is_original": True}, Evaluate)
+            return typed(fields | {"function": name, "is_original": True}, Evaluate)
         case {"kind": "evaluate"}:
-            return _typed(fields, Evaluate)
+            return typed(fields, Evaluate)
         case {"kind": "analysis"}:
             return _analysis(fields)
         case {"kind": "end"}:
-            validations = _typed(fields.get("validations", []), list[dict[str, Any]])
+            validations = typed(fields.get("validations", []), list[dict[str, Any]])
             return End(list(map(_analysis, validations)))
         case _:
-            return _typed(fields, Unknown)
+            return typed(fields, Unknown)
 
 
 def read_response(fields: Any, expected_id: Id) -> Response:
-    response = _typed(fields, Response)
+    response = typed(fields, Response)
     if response.id != expected_id:
-        raise Garbled(f"answered message {expected_id!r} with the ID {response.id!r}")
+        raise Garbled(f"it answered message {expected_id!r} with the ID {response.id!r}")
     return response
 
 
 def _analysis(fields: dict[str, Any]) -> Analysis:
     if "correct" in fields:
         fields = fields | {"of": fields.get("id"), "valid": fields["correct"], "is_original": True}
-    return _typed(fields, Analysis)
+    return typed(fields, Analysis)
 
 
-def _typed(fields: Any, kind: type[T]) -> T:
+def typed(fields: Any, kind: type[T]) -> T:
     try:
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
-        raise Garbled(f"wrote JSON that is not the protocol: {error}") from None
+        raise Garbled(f"a message is not of the protocol: {error}") from None

@@ -60,7 +60,7 @@ class JsonTool(Tool):
         with self.speaking(module.name, call) as talk:
             response = talk.ask(talk.script.define(module.name), call)
             if response.success is None:
-                raise Garbled('answered a define without "success"')
+                raise Garbled('it answered a define without "success"')
             _accept(response, Verdict.UNSUPPORTED, call)
         return _JsonModule(self, module.name)
 
@@ -96,12 +96,12 @@ class JsonTool(Tool):
         cause = str(error)
         if talk:
             if isinstance(error, EOFError):
-                cause = f"{talk.peer.ending() or 'closed its output'} before it answered"
+                cause = f"it {talk.peer.ending() or 'closed its output'} before it answered"
             # Closing takes seconds if the peer is stuck, and the answer is due.
             threading.Thread(target=talk.peer.close).start()
         if isinstance(error, TimeoutError):
             return ToolFailure(Verdict.TIMEOUT, f"no answer in {call.timeout_seconds:g} s")
-        return BenchFailure(f"it {cause}")
+        return BenchFailure(cause)
 
 
 class _JsonModule(Program):
@@ -116,10 +116,10 @@ class _JsonModule(Program):
             )
             response = talk.ask(message, call)
             if response.success is None and not talk.script.is_original:
-                raise Garbled('answered without "success"; does it need --dialect original?')
+                raise Garbled('it answered without "success"; does it need --dialect original?')
             _accept(response, Verdict.ERROR, call)
             if response.output is UNSET:
-                raise Garbled("reported success but gave no output")
+                raise Garbled("it reported success but gave no output")
             return with_arrays(response.output)
 
 

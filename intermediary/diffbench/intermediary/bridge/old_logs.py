@@ -128,7 +128,7 @@ class _Reader:
             round_id=record.id,
             benchmark=evaluate.case(),
             verdict=said.verdict.wire,
-            message=said.error,
+            message=said.error or "",
         )
         if not said.valid:
             self._outcomes.add(pb.OUTCOME_INVALID)

@@ -28,6 +28,8 @@ class Cell(NamedTuple):
     # The same of each time over the quickest tool's, so at least 1. Workloads that no other tool
     # has a time for are left out, and it is None if none remains.
     slowdown: float | None
+    # The latest valid time of each workload.
+    times: dict[str, float]
 
 
 class Workload(NamedTuple):
@@ -64,7 +66,7 @@ def grid(store: Store, machine: str) -> list[Cell]:
         own = times[cell]
         ratios = [time / min(rivals[key]) for key, time in own.items() if rivals[key][1:]]
         means = (geometric_mean(values) if values else None for values in ([*own.values()], ratios))
-        cells.append(Cell(entrant._replace(eval=cell[0]), verdicts[cell], *means))
+        cells.append(Cell(entrant._replace(eval=cell[0]), verdicts[cell], *means, times=own))
     return sorted(cells, key=lambda cell: (cell.latest.eval, cell.latest.tool))
 
 

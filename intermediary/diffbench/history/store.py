@@ -96,11 +96,14 @@ class Store:
             machine.id = key
         return found
 
-    def runs(self, limit: int, *, unfinished: bool = False) -> list[StoredRun]:
+    def runs(
+        self, limit: int, *, offset: int = 0, unfinished: bool = False, run_id: str = ""
+    ) -> list[StoredRun]:
         """Newest first. An unfinished run is in progress, or its intermediary died."""
         runs = tables.runs
         columns = (column for column in runs.c if column.name != "options")
-        query = select(*columns).order_by(runs.c.started_at.desc()).limit(limit)
+        query = select(*columns).order_by(runs.c.started_at.desc()).limit(limit).offset(offset)
+        query = query.filter_by(id=run_id) if run_id else query
         with self.reading() as connection:
             rows = connection.execute(query.filter_by(outcome=None) if unfinished else query).all()
         machines = self.machines()

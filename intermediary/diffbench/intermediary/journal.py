@@ -23,10 +23,13 @@ T = TypeVar("T")
 
 # Often enough for a page that follows a campaign.
 _COUNTERS_SECONDS = 1
+# They are stored this often even with no progress, which tells a slow run from a dead one.
+_PULSE_SECONDS = 10
 
 
 class Journal:
     _recorder: Recorder
+    _pulse: asyncio.TimerHandle
 
     def __init__(self, store: Store, writer: Executor) -> None:
         """`writer` has one thread, which keeps the store's writes in order."""
@@ -50,6 +53,7 @@ class Journal:
         started.machine.CopyFrom(machine.describe())
         self._start = time.perf_counter_ns()
         self._recorder = await self._write(self._store.add_run, started, options)
+        self._pulse = asyncio.get_running_loop().call_later(_PULSE_SECONDS, self._beat)
         self.events.put_nowait(Event(started=started))
 
     async def add(self, event: Event, result: Result | None = None) -> None:
@@ -90,6 +94,7 @@ class Journal:
         self.events.put_nowait(self._stamped(Event(progress=Progress(counters=self._totals()))))
 
     async def finish(self, message: str) -> None:
+        self._pulse.cancel()
         if self._counting:
             self._counting.cancel()
         finished = RunFinished(
@@ -99,6 +104,10 @@ class Journal:
             findings=self._ledger.findings,
         )
         await self.add(Event(finished=finished))
+
+    def _beat(self) -> None:
+        self._pulse = asyncio.get_running_loop().call_later(_PULSE_SECONDS, self._beat)
+        self._writer.submit(self._store.set_counters, self._recorder, self._totals())
 
     def _count(self) -> None:
         self._counting = None

@@ -112,6 +112,11 @@ class IntermediaryServiceStub:
                 request_serializer=diffbench_dot_v1_dot_history__pb2.AcceptContentsRequest.SerializeToString,
                 response_deserializer=diffbench_dot_v1_dot_history__pb2.AcceptContentsResponse.FromString,
                 _registered_method=True)
+        self.RenderReport = channel.unary_stream(
+                '/diffbench.v1.IntermediaryService/RenderReport',
+                request_serializer=diffbench_dot_v1_dot_intermediary__pb2.RenderReportRequest.SerializeToString,
+                response_deserializer=diffbench_dot_v1_dot_intermediary__pb2.RenderReportResponse.FromString,
+                _registered_method=True)
 
 
 class IntermediaryServiceServicer:
@@ -234,6 +239,13 @@ class IntermediaryServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RenderReport(self, request, context):
+        """The dashboard's pages as static files, index.html first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_IntermediaryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -311,6 +323,11 @@ def add_IntermediaryServiceServicer_to_server(servicer, server):
                     servicer.AcceptContents,
                     request_deserializer=diffbench_dot_v1_dot_history__pb2.AcceptContentsRequest.FromString,
                     response_serializer=diffbench_dot_v1_dot_history__pb2.AcceptContentsResponse.SerializeToString,
+            ),
+            'RenderReport': grpc.unary_stream_rpc_method_handler(
+                    servicer.RenderReport,
+                    request_deserializer=diffbench_dot_v1_dot_intermediary__pb2.RenderReportRequest.FromString,
+                    response_serializer=diffbench_dot_v1_dot_intermediary__pb2.RenderReportResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -720,6 +737,33 @@ class IntermediaryService:
             '/diffbench.v1.IntermediaryService/AcceptContents',
             diffbench_dot_v1_dot_history__pb2.AcceptContentsRequest.SerializeToString,
             diffbench_dot_v1_dot_history__pb2.AcceptContentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenderReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/diffbench.v1.IntermediaryService/RenderReport',
+            diffbench_dot_v1_dot_intermediary__pb2.RenderReportRequest.SerializeToString,
+            diffbench_dot_v1_dot_intermediary__pb2.RenderReportResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -82,6 +82,8 @@ class IntermediaryServiceStub:
     """Forgets the bytes behind some identifiers, so that the next run's take their place in the same
     series. NOT_FOUND, and nothing changes, for one whose bytes are not remembered.
     """
+    RenderReport: _grpc.UnaryStreamMultiCallable[_intermediary_pb2.RenderReportRequest, _intermediary_pb2.RenderReportResponse]
+    """The dashboard's pages as static files, index.html first."""
 
 @_typing.type_check_only
 class IntermediaryServiceAsyncStub(IntermediaryServiceStub):
@@ -136,6 +138,8 @@ class IntermediaryServiceAsyncStub(IntermediaryServiceStub):
     """Forgets the bytes behind some identifiers, so that the next run's take their place in the same
     series. NOT_FOUND, and nothing changes, for one whose bytes are not remembered.
     """
+    RenderReport: _aio.UnaryStreamMultiCallable[_intermediary_pb2.RenderReportRequest, _intermediary_pb2.RenderReportResponse]  # type: ignore[assignment]
+    """The dashboard's pages as static files, index.html first."""
 
 class IntermediaryServiceServicer(metaclass=_abc_1.ABCMeta):
     """Relays and times the rounds between an eval and its tools, and keeps the results.
@@ -277,5 +281,13 @@ class IntermediaryServiceServicer(metaclass=_abc_1.ABCMeta):
         """Forgets the bytes behind some identifiers, so that the next run's take their place in the same
         series. NOT_FOUND, and nothing changes, for one whose bytes are not remembered.
         """
+
+    @_abc_1.abstractmethod
+    def RenderReport(
+        self,
+        request: _intermediary_pb2.RenderReportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_intermediary_pb2.RenderReportResponse], _abc.AsyncIterator[_intermediary_pb2.RenderReportResponse]]:
+        """The dashboard's pages as static files, index.html first."""
 
 def add_IntermediaryServiceServicer_to_server(servicer: IntermediaryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

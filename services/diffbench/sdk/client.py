@@ -115,6 +115,12 @@ class Client:
         with _translated():
             return [item.finding for item in self._stub.ListFindings(request)]
 
+    def report(self) -> Iterator[tuple[str, bytes]]:
+        """The dashboard as static files, each with its path."""
+        with _translated():
+            for file in self._stub.RenderReport(pb.RenderReportRequest()):
+                yield file.path, file.content
+
     def import_run(
         self, events: Sequence[pb.Event], results: Sequence[pb.ListResultsResponse]
     ) -> pb.ImportRunResponse:

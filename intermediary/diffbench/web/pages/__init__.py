@@ -1,0 +1,1 @@
+"""Each function here gathers what one template shows."""

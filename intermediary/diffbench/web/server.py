@@ -1,0 +1,71 @@
+"""Serves the pages over HTTP, read-only."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from diffbench.history.store import Store
+from diffbench.sdk.errors import BadInput, BenchFailure
+from diffbench.web import site
+from diffbench.web.visit import Reader
+
+# Any other name that leads here is a web site's own, pointed at this machine to read the store.
+_HOSTS = ("127.0.0.1", "localhost", "[::1]")
+_HEADERS = [
+    ("Content-Security-Policy", f"{site.POLICY}; frame-ancestors 'none'"),
+    ("Cross-Origin-Resource-Policy", "same-origin"),
+    ("X-Content-Type-Options", "nosniff"),
+    ("Referrer-Policy", "no-referrer"),
+    ("Cache-Control", "no-cache"),
+]
+_STOP_SECONDS = 1
+
+
+def _application(store: Store) -> Starlette:
+    def answer(request: Request) -> Response:
+        path, status = request.path_params["path"] or "index.html", HTTPStatus.OK
+        search = request.query_params.get("q", "")
+        try:
+            file = site.get(Reader(store), path, is_served=True, search=search)
+        except (BadInput, BenchFailure) as error:
+            is_missing = isinstance(error, BadInput)
+            status = HTTPStatus.NOT_FOUND if is_missing else HTTPStatus.SERVICE_UNAVAILABLE
+            file = site.problem(path, status.phrase, str(error))
+        saved = {"Content-Disposition": "attachment"} if file.media_type == site.DOWNLOAD else {}
+        return Response(file.content, status, saved, file.media_type)
+
+    hosts = Middleware(TrustedHostMiddleware, allowed_hosts=_HOSTS, www_redirect=False)
+    return Starlette(routes=[Route("/{path:path}", answer, methods=["GET"])], middleware=[hosts])
+
+
+@contextmanager
+def serve_dashboard(store: Store, descriptor: int) -> Iterator[None]:
+    """Serves for as long as the block runs, on a socket that is listening already."""
+    config = uvicorn.Config(
+        _application(store),
+        headers=_HEADERS,
+        log_level="error",
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=_STOP_SECONDS,
+    )
+    server, listener = uvicorn.Server(config), socket.socket(fileno=descriptor)
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -28,11 +28,11 @@ class Arrays:
         return found
 
     def constant(self, x: Array) -> Array:
-        """The same numbers, with no derivative."""
+        """The same numbers, through which reverse mode need not pass."""
         return x
 
     def recomputed(self, function: Function) -> Function:
-        """The same function, which reverse mode runs again rather than keep its tape."""
+        """The same function of arrays, which reverse mode runs again rather than keep its tape."""
         return function
 
     def choose(self, condition: Array, if_true: State, if_false: State) -> State:
@@ -68,10 +68,12 @@ class Arrays:
     def blocks(self, function: Function, arrays: Sequence[Array], size: int) -> list[Array]:
         """The pieces of `function(*arrays)`, taken a few rows at a time to stay in the cache."""
         size *= self.block_scale
-        return [
-            function(*(array[start : start + size] for array in arrays))
-            for start in range(0, len(arrays[0]), size)
-        ]
+        if len(arrays[0]) <= size:
+            return [function(*arrays)]
+        return list(map(function, *(self.cut(array, size) for array in arrays)))
+
+    def cut(self, array: Array, size: int) -> Sequence[Array]:
+        return [array[start : start + size] for start in range(0, len(array), size)]
 
 
 class Autodiff(Arrays, ABC):
@@ -82,8 +84,8 @@ class Autodiff(Arrays, ABC):
         """Of a scalar by each argument, in reverse mode."""
 
     @abstractmethod
-    def gradients(self, function: Function, x: Array) -> Sequence[Array]:
-        """Of each of several scalars, from one forward pass and a reverse pass for each."""
+    def gradients(self, function: Function, xs: Sequence[Array]) -> Sequence[Sequence[Array]]:
+        """Of several scalars by each of `xs`: one forward pass, and a reverse pass for each."""
 
     @abstractmethod
     def gradient_and_curvature(self, function: Function, x: Array, v: Array) -> tuple[Array, Array]:

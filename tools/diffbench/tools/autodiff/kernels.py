@@ -18,6 +18,10 @@ def _square(xp: Arrays, x: Array) -> Array:
     return x * x
 
 
+def _double(xp: Autodiff, x: Array) -> Array:
+    return xp.gradient(partial(_square, xp), x)[0]
+
+
 def _last_of_ode(xp: Arrays, x: Array, *, s: int) -> Array:
     return ode.primal(xp, x, s=s)[-1]
 
@@ -51,7 +55,7 @@ VALUES: Kernels = {
 }
 
 AUTOMATIC_DERIVATIVES: Kernels = {
-    "hello": {"double": _gradient(_square)},
+    "hello": {"double": _double},
     "gmm": {"jacobian": _gradient(gmm.objective, 4)},
     "ba": {"jacobian": ba.jacobian},
     "ht": {"jacobian": ht.jacobian},

@@ -107,8 +107,8 @@ def _ht(fields: Fields) -> Task:
         parents=parents,
         base_relatives=fields.floats("data.model.base_relatives", bones, 4, 4),
         inverse_base_absolutes=fields.floats("data.model.inverse_base_absolutes", bones, 4, 4),
-        base_positions=positions,
-        weights=fields.floats("data.model.weights", "V", bones),
+        base_positions=positions.T.copy(),
+        weights=fields.floats("data.model.weights", "V", bones).T.copy(),
         mirror=np.array([-1.0 if fields.flag("data.model.is_mirrored") else 1.0, 1.0, 1.0]),
         corners=corners,
         correspondences=fields.indices("data.correspondences", range(len(corners)), "N"),
@@ -151,7 +151,7 @@ def _lse(fields: Fields) -> Task:
 
 def _ode(fields: Fields) -> Task:
     x, s = fields.floats("x", "n"), fields.count("s")
-    _require_memory(5 * s * len(x))
+    _require_memory((s + 30) * len(x))
     return Task([x], {"s": s})
 
 

@@ -1,5 +1,6 @@
 """JAX's control flow and derivatives."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -9,9 +10,16 @@ from jax import lax
 from diffbench.tools.autodiff.arrays import Array, Autodiff, Function, Mode, State
 
 
+def _argmin(x: Array, axis: int) -> Array:
+    """XLA vectorizes these two minima, but not its own argmin."""
+    places = lax.broadcasted_iota(x.dtype, x.shape, axis)
+    beaten = x > x.min(axis, keepdims=True)
+    return jnp.where(beaten, x.shape[axis], places).min(axis).astype(int)
+
+
 class JaxArrays(Autodiff):
     def __init__(self, device: str) -> None:
-        super().__init__(jnp, device, sigmoid=lax.logistic, gammaln=lax.lgamma)
+        super().__init__(jnp, device, sigmoid=lax.logistic, gammaln=lax.lgamma, argmin=_argmin)
 
     def constant(self, x: Array) -> Array:
         return lax.stop_gradient(x)
@@ -31,7 +39,10 @@ class JaxArrays(Autodiff):
         limit: int,
     ) -> State:
         # Reverse mode cannot cross a `while_loop`, so the steps after the last are skipped instead.
-        return self.repeat(lambda now: lax.cond(going(now), step, lambda s: s, now), state, limit)
+        def guarded(now: State, _: None) -> tuple[State, None]:
+            return lax.cond(going(now), step, lambda same: same, now), None
+
+        return lax.scan(guarded, state, length=limit)[0]
 
     def repeat(self, step: Callable[[State], State], state: State, count: int) -> State:
         return lax.scan(lambda now, _: (step(now), None), state, length=count)[0]
@@ -40,19 +51,21 @@ class JaxArrays(Autodiff):
         return lax.scan(step, state, rows)
 
     def blocks(self, function: Function, arrays: Sequence[Array], size: int) -> list[Array]:
-        size *= self.block_scale
-        count, rest = divmod(len(arrays[0]), size)
-        if count < 2:
+        rows = len(arrays[0])
+        count = math.ceil(rows / (size * self.block_scale))
+        if count == 1:
             return [function(*arrays)]
-        whole = [array[: count * size].reshape(count, size, *array.shape[1:]) for array in arrays]
-        pieces = [lax.collapse(lax.map(lambda block: function(*block), whole), 0, 2)]
-        return [*pieces, function(*(array[-rest:] for array in arrays))] if rest else pieces
+        # A shorter last block would be compiled apart, so a few rows are computed twice instead.
+        size = math.ceil(rows / count)
+        even = [jnp.resize(array, (count, size, *array.shape[1:])) for array in arrays]
+        pieces = lax.map(lambda block: function(*block), even)
+        return [lax.collapse(pieces, 0, 2)[: rows * pieces.shape[1] // size]]
 
     def gradient(self, function: Function, *xs: Array) -> Sequence[Array]:
         return tuple(jax.grad(function, range(len(xs)))(*xs))
 
-    def gradients(self, function: Function, x: Array) -> Sequence[Array]:
-        return tuple(jax.jacrev(function)(x))
+    def gradients(self, function: Function, xs: Sequence[Array]) -> Sequence[Sequence[Array]]:
+        return tuple(jax.jacrev(function)(xs))
 
     def gradient_and_curvature(self, function: Function, x: Array, v: Array) -> tuple[Array, Array]:
         gradient, curvature = jax.jvp(jax.grad(function), (x,), (v,))

@@ -24,11 +24,12 @@ class JaxRuntime(Runtime):
 
     def __init__(self, device: str) -> None:
         self.xp = JaxArrays(device)
+        configure: Function = jax.config.update
         # Naming one platform makes its absence an error, where JAX would fall back to the CPU.
-        jax.config.update("jax_platforms", device)
-        jax.config.update("jax_enable_x64", True)
+        configure("jax_platforms", device)
+        configure("jax_enable_x64", True)
         # Handing each call to another thread costs more than a small kernel does.
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        configure("jax_cpu_enable_async_dispatch", False)
         # Otherwise JAX takes three quarters of a GPU that other tools of the run need too.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         try:
@@ -44,7 +45,7 @@ class JaxRuntime(Runtime):
         # XLA sizes its thread pools from this as its client starts. The better-known flag
         # xla_cpu_multi_thread_eigen does not limit them.
         os.environ["PJRT_NPROC"] = str(threads)
-        clear_backends()
+        clear_backends()  # type: ignore[no-untyped-call]
         jax.devices()
         self._threads = threads
         self.generation += 1
@@ -63,4 +64,6 @@ class JaxRuntime(Runtime):
     ) -> Function:
         # JAX keys its caches weakly by the function, so they go when this fresh one does.
         compiled = jax.jit(partial(kernel, self.xp, **sizes)).lower(*arrays).compile()
-        return lambda *data: jax.block_until_ready(compiled(*data))
+        if isinstance(compiled.out_info, jax.ShapeDtypeStruct):
+            return lambda *data: compiled(*data).block_until_ready()
+        return lambda *data: [result.block_until_ready() for result in compiled(*data)]

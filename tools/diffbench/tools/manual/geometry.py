@@ -21,18 +21,16 @@ def _spin_coefficient(r: Vector, first: Array) -> Array:
 
 
 def ba_jacobian(xp: Arrays, *arrays: Array) -> tuple[Array, Array, Array]:
-    def two_rows(parameters: Array, features: Array) -> Sequence[Array]:
-        r, centre, (focal, *principal, k1, k2), point, (weight,) = np.split(
-            parameters, [3, 6, 11, 14]
-        )
+    def two_rows(parameters: ba.Parameters, features: Array) -> Sequence[ba.Parameters]:
+        *r, cx, cy, cz, focal, u0, v0, k1, k2, px, py, pz, weight = parameters
         first, second = coefficients(xp, r)
         third = _spin_coefficient(r, first)
-        seen = turn(r, first, second, point - centre)
+        seen = turn(r, first, second, (px - cx, py - cy, pz - cz))
         u, v = seen[0] / seen[2], seen[1] / seen[2]
         radius2 = u * u + v * v
         distortion, bend = 1 + radius2 * (k1 + k2 * radius2), 2 * k1 + 4 * k2 * radius2
         gain = weight * focal
-        rows = np.zeros((2, *parameters.shape))
+        rows = np.zeros((2, ba.ROW, len(weight)))
         for axis, (row, own) in enumerate(zip(rows, (u, v), strict=True)):
             by_plane = [own * bend * u, own * bend * v]
             by_plane[axis] += distortion
@@ -45,7 +43,7 @@ def ba_jacobian(xp: Arrays, *arrays: Array) -> tuple[Array, Array, Array]:
             row[6], row[7 + axis] = weight * own * distortion, weight
             row[9] = gain * own * radius2
             row[10] = row[9] * radius2
-            row[14] = focal * own * distortion + principal[axis] - features[axis]
+            row[14] = focal * own * distortion + (u0, v0)[axis] - features[axis]
         return list(rows)
 
     scene = ba.Scene(*arrays)
@@ -72,7 +70,7 @@ def _placed_bones(xp: Arrays, theta: Array, hand: ht.Hand) -> tuple[Array, Array
     slopes = rotation @ (slopes[:-1] @ hand.inverse_base_absolutes)[:, :, :3]
     if r @ r >= ht.SMALLEST_ANGLE**2:
         first, second = coefficients(xp, r)
-        for axis, change in enumerate(np.eye(3)):
+        for axis, change in enumerate(np.eye(3).tolist()):
             spin = turn(r, second, _spin_coefficient(r, first), change)
             slopes[axis] = np.stack(cross(spin, placed.swapaxes(0, 1)), 1)
     return placed, slopes
@@ -81,7 +79,7 @@ def _placed_bones(xp: Arrays, theta: Array, hand: ht.Hand) -> tuple[Array, Array
 def ht_jacobian(xp: Arrays, theta: Array, us: Array, *arrays: Array) -> Array:
     hand = ht.Hand(*arrays)
     placed, slopes = _placed_bones(xp, theta, hand)
-    features, corners = ht.skinning_features(hand), hand.corners[hand.correspondences]
+    features, corners = ht.skinning_features(hand).T, hand.corners[hand.correspondences]
     # A residual falls as its model point rises.
     by_theta = features @ -slopes.transpose(1, 3, 2, 0).reshape(features.shape[1], -1)
     by_theta = by_theta.reshape(-1, 3, ht.PARAMETERS)

@@ -1,6 +1,7 @@
 """The baseline whose derivatives are written by hand."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 
 import numpy as np
@@ -21,9 +22,11 @@ class _NumPyRuntime(Runtime):
     def __init__(self) -> None:
         self._pools = ThreadpoolController()
 
-    def using(self, threads: int) -> AbstractContextManager[object]:
-        limit: AbstractContextManager[object] = self._pools.limit(limits=threads)
-        return limit
+    @contextmanager
+    def using(self, threads: int) -> Iterator[None]:
+        # An infinity or a NaN is an answer for the eval to judge, as it is from the other tools.
+        with self._pools.limit(limits=threads), np.errstate(all="ignore"):
+            yield
 
 
 class Manual(AutodiffTool):

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,8 @@ class PyTorchRuntime(Runtime):
         self._cuda = device == "cuda"
         if self._cuda and not torch.cuda.is_available():
             raise BadInput(f"pytorch {self.version} finds no CUDA device")
-        self.xp = PyTorchArrays(device)
         torch.set_default_dtype(torch.float64)
+        self.xp = PyTorchArrays(device)
         with self.using(1), warnings.catch_warnings():
             # Forward mode loads its rules with a function that PyTorch has deprecated.
             warnings.simplefilter("ignore", FutureWarning)
@@ -38,7 +38,7 @@ class PyTorchRuntime(Runtime):
         def function(x: Array) -> Array:
             return (x[:, None] @ x[None]).sum()
 
-        x = torch.ones(2)
+        x = self.xp.ones(2)
         self.xp.gradient_and_curvature(self.xp.recomputed(function), x, x)
         self.xp.value_and_gradient("f", function, x)
         self.xp.value_and_gradient("r", function, x)
@@ -47,12 +47,10 @@ class PyTorchRuntime(Runtime):
     def using(self, threads: int) -> Iterator[None]:
         # OpenMP and MKL keep a count for each calling thread.
         torch.set_num_threads(threads)
-        # A default device intercepts every operation, which the CPU can do without.
-        with torch.device("cuda") if self._cuda else nullcontext():
-            yield
+        yield
 
     def put(self, array: NDArray[Any]) -> Array:
-        return self._finished(torch.tensor(array))
+        return self._finished(self.xp.tensor(array))
 
     def get(self, array: Array) -> NDArray[Any]:
         return np.asarray(array.numpy(force=True))

@@ -11,6 +11,9 @@ CAMERA, POINT = 11, 3
 ROW = CAMERA + POINT + 1
 _BLOCK = 8192
 
+# The 15 that a reprojection depends on, each with an entry for every observation of a block.
+Parameters = Sequence[Array]
+
 
 class Scene(NamedTuple):
     # [11,n] and [3,m].
@@ -23,7 +26,7 @@ class Scene(NamedTuple):
     features: Array
 
 
-def _reprojection(xp: Arrays, parameters: Array, features: Array) -> tuple[Array, Array]:
+def _reprojection(xp: Arrays, parameters: Parameters, features: Array) -> tuple[Array, Array]:
     *r, cx, cy, cz, focal, u0, v0, k1, k2, px, py, pz, weight = parameters
     x, y, z = rotate(xp, r, (px - cx, py - cy, pz - cz))
     u, v = x / z, y / z
@@ -37,13 +40,13 @@ def _weight_error(weights: Array) -> Array:
 
 
 def _observations(
-    xp: Arrays, scene: Scene, function: Callable[[Array, Array], Array]
+    xp: Arrays, scene: Scene, function: Callable[[Parameters, Array], Array]
 ) -> list[Array]:
-    """Calls `function` on blocks of parameters [15,count] and features [2,count]."""
+    """Calls `function` on each block's parameters and features [2,count]."""
 
     def block(camera_of: Array, point_of: Array, weights: Array, features: Array) -> Array:
-        parts = [scene.cameras[:, camera_of], scene.points[:, point_of], weights[None]]
-        return function(xp.concatenate(parts), features.T)
+        parameters = [*scene.cameras[:, camera_of], *scene.points[:, point_of], weights]
+        return function(parameters, features.T)
 
     return xp.blocks(block, scene[2:], _BLOCK)
 
@@ -57,10 +60,10 @@ def objective(xp: Arrays, *arrays: Array) -> tuple[Array, Array]:
 def sparse_jacobian(
     xp: Arrays,
     scene: Scene,
-    two_rows: Callable[[Array, Array], Sequence[Array]],
+    two_rows: Callable[[Parameters, Array], Sequence[Parameters]],
     weight_slopes: Array,
 ) -> tuple[Array, Array, Array]:
-    """Row offsets, columns and values (CSR). `two_rows` gives two derivatives [15,count]."""
+    """Row offsets, columns and values (CSR). `two_rows` gives both residuals' derivatives."""
     p = len(scene.weights)
     first_point = CAMERA * scene.cameras.shape[1]
     first_weight = first_point + POINT * scene.points.shape[1]
@@ -73,8 +76,9 @@ def sparse_jacobian(
         point = POINT * point_of[:, None] + (first_point + indices(POINT))
         return xp.concatenate([camera, point, weight_column[:, None]] * 2, 1).reshape(-1)
 
-    def block_values(parameters: Array, features: Array) -> Array:
-        return xp.concatenate(two_rows(parameters, features)).T.reshape(-1)
+    def block_values(parameters: Parameters, features: Array) -> Array:
+        first, second = two_rows(parameters, features)
+        return xp.stack([*first, *second]).T.reshape(-1)
 
     weight_columns = first_weight + indices(p)
     offsets = [ROW * indices(2 * p), 2 * p * ROW + indices(p + 1)]
@@ -89,7 +93,7 @@ def sparse_jacobian(
 def jacobian(xp: Autodiff, *arrays: Array) -> tuple[Array, Array, Array]:
     # Each observation has its own copy of its parameters. So the gradient of a residual's sum over
     # observations holds that residual's row for every one of them.
-    def two_rows(parameters: Array, features: Array) -> Sequence[Array]:
+    def two_rows(parameters: Parameters, features: Array) -> Sequence[Parameters]:
         return xp.gradients(lambda x: [e.sum() for e in _reprojection(xp, x, features)], parameters)
 
     scene = Scene(*arrays)

@@ -19,6 +19,7 @@ class Hand(NamedTuple):
     parents: Array
     base_relatives: Array
     inverse_base_absolutes: Array
+    # [4,vertices] and [bones,vertices].
     base_positions: Array
     weights: Array
     # (-1, 1, 1) if the hand is mirrored, and otherwise ones.
@@ -70,15 +71,15 @@ def global_rotation(xp: Arrays, theta: Array) -> Array:
 
 
 def skinning_features(hand: Hand) -> Array:
-    """Weight times position [vertices,4 bones], in which the blend is one matrix product."""
-    return (hand.weights[:, :, None] * hand.base_positions[:, None]).reshape(len(hand.weights), -1)
+    """Weight times position [4 bones,vertices], in which the blend is one matrix product."""
+    return (hand.weights[:, None] * hand.base_positions).reshape(-1, hand.weights.shape[1])
 
 
 def vertices(xp: Arrays, theta: Array, hand: Hand) -> Array:
     relatives = hand.base_relatives @ joint_rotations(xp, theta, len(hand.parents))
     bones = chain(xp, relatives, hand.parents) @ hand.inverse_base_absolutes
     placed = (global_rotation(xp, theta) * hand.mirror) @ bones[:, :3]
-    return skinning_features(hand) @ placed.mT.reshape(-1, 3) + theta[3:6]
+    return skinning_features(hand).T @ placed.mT.reshape(-1, 3) + theta[3:6]
 
 
 def blend(at_vertices: Array, corners: Array, us: Array) -> Array:

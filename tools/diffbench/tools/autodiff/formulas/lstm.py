@@ -21,10 +21,6 @@ def wave_inputs(xp: Arrays, extra: Array, sequence: Array, layers: int) -> Array
     return xp.concatenate([sequence[:-1] * extra[0], padding])[:, None]
 
 
-def started(xp: Arrays, wave: int, layers: int) -> Array:
-    return xp.arange(layers)[:, None] <= wave
-
-
 def log_probabilities(xp: Arrays, extra: Array, top: Array) -> Array:
     y = top * extra[1] + extra[2]
     return y - xp.log(2 + xp.exp(y).sum(1))[:, None]
@@ -42,11 +38,14 @@ def objective(xp: Arrays, main: Array, extra: Array, state: Array, sequence: Arr
         hidden = output * xp.tanh(cell)
         return (hidden, cell), hidden
 
+    def early_wave(progress: tuple[int, Memory]) -> tuple[int, Memory]:
+        """The layers that it has not reached keep their first state."""
+        number, old = progress
+        new, _ = wave(old, inputs[number])
+        reached = xp.arange(layers)[:, None] <= number
+        return number + 1, (xp.where(reached, new[0], old[0]), xp.where(reached, new[1], old[1]))
+
     inputs = wave_inputs(xp, extra, sequence, layers)
-    memory = state[0::2], state[1::2]
-    for early in range(layers - 1):
-        (hidden, cell), _ = wave(memory, inputs[early])
-        moved = started(xp, early, layers)
-        memory = xp.where(moved, hidden, memory[0]), xp.where(moved, cell, memory[1])
+    _, memory = xp.repeat(early_wave, (0, (state[0::2], state[1::2])), layers - 1)
     _, hiddens = xp.scan(wave, memory, inputs[layers - 1 :])
     return -(log_probabilities(xp, extra, hiddens[:, -1]) * sequence[1:]).mean()

@@ -10,7 +10,7 @@ _TOLERANCE = 1e-5
 _STREAK_TO_DOUBLE = 10
 _TIME_STEP = 0.1
 # Reverse mode in JAX needs a bound on each loop, and some inputs would never end one. The standard
-# inputs need under 200 steps of descent and under 400 of flight.
+# inputs need under 300 steps in each.
 MAX_STEPS = 1000
 
 

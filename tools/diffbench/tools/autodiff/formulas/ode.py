@@ -19,4 +19,6 @@ def step(xp: Arrays, x: Array, y: Array, h: float) -> Array:
 
 
 def primal(xp: Arrays, x: Array, *, s: int) -> Array:
-    return xp.repeat(lambda y: step(xp, x, y, END_TIME / s), xp.zeros_like(x), s)
+    # Taking a step again is cheaper than reading its four stages back from memory.
+    advance = xp.recomputed(lambda x, y: step(xp, x, y, END_TIME / s))
+    return xp.repeat(lambda y: advance(x, y), xp.zeros_like(x), s)

@@ -1,0 +1,6 @@
+from autodiff.test_tools import AutodiffLibrary
+
+
+class TestPyTorch(AutodiffLibrary):
+    name = "pytorch"
+    package = "torch"

@@ -57,8 +57,8 @@ def test_summaries_need_no_numerical_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-def test_a_disturbed_trial_does_not_move_its_run():
-    trials = [summarize([x] * count) for x, count in [(100, 9), (100, 9), (900, 99), (100, 9)]]
+def test_disturbed_trials_do_not_move_their_run():
+    trials = [summarize([x] * count) for x, count in [(300, 9), (100, 9), (900, 99), (200, 9)]]
     run = merge(trials, "r")
     assert (run.median, run.count, run.trials, run.run) == (100, 126, 4, "r")
 
@@ -121,9 +121,16 @@ def test_a_series_that_often_doubles_cannot_be_accused_of_it():
 
 def test_one_short_sample_proves_nothing_and_one_long_sample_may():
     short, long = (Pair([summarize([x])], [summarize([3 * x])]) for x in (2e3, 2e9))
-    results = compare([short, long])
-    assert [result.change for result in results] == ["too-noisy", "slower"]
-    assert "Measure for longer" in results[0].advice
+    assert changes([short, long]) == ["too-noisy", "slower"]
+
+
+def test_a_run_whose_trials_disagree_proves_nothing():
+    calm, busy = (
+        merge([summarize([x * MILLISECOND] * 9) for x in trials])
+        for trials in ([1, 1, 1, 1, 1], [2, 2.6, 3, 3.5, 4])
+    )
+    (result,) = compare([Pair([calm], [busy])])
+    assert result.change == "too-noisy" and "idle cores" in result.advice
 
 
 @pytest.mark.parametrize(

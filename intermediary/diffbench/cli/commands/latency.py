@@ -1,5 +1,6 @@
 """`diffbench latency`."""
 
+import math
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -141,7 +142,8 @@ def _outcome(trials: Sequence[ListResultsResponse]) -> Report:
 
 
 def _figures(summary: Summary) -> Report:
-    return {key: getattr(summary, key) for key in ("count", "median", "q1", "q3", "spread")}
+    figures = {key: getattr(summary, key) for key in ("count", "median", "q1", "q3")}
+    return figures | {"spread": math.expm1(summary.spread)}
 
 
 def _say_cases(cases: Sequence[Report]) -> None:

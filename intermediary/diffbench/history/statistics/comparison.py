@@ -27,8 +27,8 @@ _FREEDOM_PER_RUN = 10
 _HOST_RISK = 0.05
 # Some series suffer this many times as much from a slow host as the typical one.
 _SENSITIVITY = 2
-# A median of fewer samples may hold a time slice of another process, which lasts about this long.
-_FEW_SAMPLES, _INTERRUPTION_NANOSECONDS = 3, 4e6
+# On busy cores, a lone call waits through a time slice or two of others, in trial after trial.
+_INTERRUPTION_NANOSECONDS = 8e6
 # Allocators and the kernel's counters move resident memory in steps of up to this size.
 _MEMORY_GRAIN_BYTES = 2 << 20
 
@@ -89,13 +89,13 @@ class _Test:
         errors = -special.stdtrit(self._freedom, level / 2) if self._freedom else math.inf
         reach = min(self._allowance + errors * self._error, self._bound)
         is_small = size < _LEAST_EFFECT and self._error < RESOLUTION / 2
+        is_grain = evidence.pair.is_memory and size <= self._grain
         if size > reach and size >= _LEAST_EFFECT:
             change = Change.SLOWER if shift > 0 else Change.FASTER
-        elif is_small or size + reach < RESOLUTION:
+        elif is_small or is_grain or size + reach < RESOLUTION:
             change = Change.SAME
         else:
-            is_grain = evidence.pair.is_memory and size <= self._grain
-            change = Change.SAME if is_grain else Change.NOISY
+            change = Change.NOISY
         figures = (evidence.before, evidence.after, shift, shift - reach, shift + reach)
         before, after, ratio, low, high = map(math.exp, figures)
         advice = self._advice() if change is Change.NOISY else ""
@@ -106,12 +106,9 @@ class _Test:
         evidence, step = self._evidence, 0.0
         if evidence.pair.is_memory:
             step = _MEMORY_GRAIN_BYTES
-        elif self._samples() < _FEW_SAMPLES:
+        elif not evidence.is_repeated:
             step = _INTERRUPTION_NANOSECONDS
         return math.log1p(step / math.exp(min(evidence.before, evidence.after)))
-
-    def _samples(self) -> int:
-        return min(sum(run.count for run in side) for side in self._evidence.calm[:2])
 
     def _most_noise(self) -> float:
         """What a host can do, unless the series has shown more. Two strays may be real changes."""
@@ -120,23 +117,27 @@ class _Test:
         return max(_LEAST_EFFECT if self._evidence.pair.is_memory else HOST, shown)
 
     def _host_allowance(self) -> float:
+        """How much of the shift may come of a host that was slow throughout the slower side."""
         evidence, pair, calm = self._evidence, self._evidence.pair, self._evidence.calm
-        slower = 1 if evidence.shift > 0 else 0
-        others = len(pair[:2][1 - slower]) + len(pair.earlier)
-        slow = others - len(calm[:2][1 - slower]) - len(calm.earlier)
+        if evidence.shift > 0:
+            slower, faster, calm_faster = pair.after, pair.before, calm.before
+        else:
+            slower, faster, calm_faster = pair.before, pair.after, calm.after
+        others = len(faster) + len(pair.earlier)
+        slow = others - len(calm_faster) - len(calm.earlier)
         # Laplace's rule of succession, for each run of the slower side in turn.
-        risk = math.prod((slow + 1 + i) / (others + 2 + i) for i in range(len(pair[:2][slower])))
+        risk = math.prod((slow + 1 + i) / (others + 2 + i) for i in range(len(slower)))
         if risk <= _HOST_RISK:
             return 0
         if evidence.common is None:
-            return HOST
-        return min(_SENSITIVITY * abs(evidence.common), HOST)
+            return HOST + self._grain
+        return min(_SENSITIVITY * abs(evidence.common), HOST) + self._grain
 
     def _advice(self) -> str:
-        if self._sampling > RESOLUTION / 2 or self._grain > RESOLUTION:
-            return "The samples are too few or too scattered. Measure for longer."
+        if self._sampling > RESOLUTION / 2:
+            return "Samples of one run differ too much. Measure for longer, or on idle cores."
         if self._runs < 3 or self._allowance > _LEAST_EFFECT:
-            return "This may be the host's doing. Compare three or more runs a side, made in turns."
+            return "A busy host can do this much. Compare three or more runs a side, made in turns."
         return "Runs of the same code differ too much. Add runs, or use a quieter machine."
 
 

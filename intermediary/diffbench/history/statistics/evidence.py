@@ -55,6 +55,11 @@ class Evidence:
     def shift(self) -> float:
         return self.after - self.before
 
+    @property
+    def is_repeated(self) -> bool:
+        """Whether each trial has enough samples for their median to ignore an interruption."""
+        return all(run.count >= 3 * run.trials for side in self.calm[:2] for run in side)
+
 
 def weigh(pairs: Sequence[Pair]) -> list[Evidence]:
     strays = [_strays(pair) for pair in pairs]
@@ -68,7 +73,8 @@ def weigh(pairs: Sequence[Pair]) -> list[Evidence]:
     found = [_own_evidence(pair, {} if pair.is_memory else host) for pair in pairs]
     timed = [each for each in found if not each.pair.is_memory]
     _compare_with_peers(timed)
-    _moderate(timed)
+    _moderate([each for each in timed if each.is_repeated])
+    _moderate([each for each in timed if not each.is_repeated])
     _moderate([each for each in found if each.pair.is_memory])
     return found
 

@@ -15,7 +15,7 @@ class Summary(NamedTuple):
     q3: float
     # The rest is filled in by `merge`. A trial is one result, from a process of its own.
     trials: int = 1
-    # The standard deviation of the logarithm of the trials' medians.
+    # The logarithm of the middle trial over the fastest: about one standard deviation of trials.
     spread: float = 0.0
     # Series that name the same run met the same host at the same time.
     run: str = ""
@@ -38,20 +38,14 @@ def summarize(samples: Iterable[float]) -> Summary:
 
 
 def merge(trials: Sequence[Summary], run: str = "") -> Summary:
-    """One summary for all the results that one run has in one series."""
-    if len(trials) == 1:
-        return trials[0]._replace(run=run)
-    medians = summarize(trial.median for trial in trials)
-    typical = min(trials, key=lambda trial: abs(trial.median - medians.median))
-    return Summary(
-        sum(trial.count for trial in trials),
-        medians.median,
-        min(typical.q1, medians.q1),
-        max(typical.q3, medians.q3),
-        len(trials),
-        medians.scatter,
-        run,
-    )
+    """One summary for all the results that one run has in one series.
+
+    It is that of the fastest trial. A busy host only ever adds time, and often to most trials.
+    """
+    ordered = sorted(trials, key=lambda trial: trial.median)
+    best, middle = ordered[0], ordered[len(ordered) // 2]
+    count = sum(trial.count for trial in trials)
+    return Summary(count, *best[1:4], len(trials), middle.level - best.level, run)
 
 
 def _quantile(ordered: Sequence[float], share: float) -> float:

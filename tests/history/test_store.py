@@ -1,83 +1,156 @@
-import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
-from diffbench.history import tables
-from diffbench.history.database import open_database
-from diffbench.history.store import Result, Store
-from diffbench.sdk.errors import BadInput
-from diffbench.sdk.identity import benchmark_case
-from diffbench.sdk.verdicts import Verdict
-from diffbench.v1.intermediary_pb2 import Event, RunStarted
+from diffbench.history import bugs, rules, series
+from diffbench.history.importing import import_run
+from diffbench.history.store import Store
+from diffbench.sdk.errors import BadInput, NotFound
+from diffbench.v1.history_pb2 import SeriesFilter
+from diffbench.v1.intermediary_pb2 import Event
 from diffbench.v1.result_pb2 import Finding
+from diffbench.v1.tool_pb2 import Timing
 from diffbench.v1.value_pb2 import Struct
+from history.made_up import add, case, result, run, tool
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "résultats 100%.db"
+def begin(store, run_id="a" * 32, **started):
+    """A run that is still in progress."""
+    events, _ = run(0, run_id=run_id, **started)
+    return store.add_run(events[0].started, Struct())
 
 
-def add_run(path, run_id, name):
-    with closing(Store(str(path))) as store:
-        store.add_run(RunStarted(run_id=run_id, eval="e"), "id", Struct())
-        case = benchmark_case(name, model_id="m", input_id={"n": 1}, expected_output_id="o")
-        store.add_events(run_id, 1, [Event()], Result(benchmark=case, verdict=Verdict.OK.wire))
+def with_bytes(name, model, digest):
+    benchmark = case(name, model)
+    benchmark.contents["model_id"] = digest
+    return benchmark
 
 
-def test_the_migrations_build_the_declared_schema(path):
-    with open_database(str(path)).connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+def test_a_result_keeps_every_sample_and_what_it_was_measured_on(store):
+    timings = [
+        Timing(name="run", nanoseconds=range(200_000, 0, -1)),
+        Timing(name="compile", nanoseconds=[2**62]),
+    ]
+    measured = result("a", timings=timings, peak_memory_bytes=2**40)
+    run_id = add(store, 0, measured, label="abc123", tools=[tool(version="1.32")])
+    (stored,) = store.results(run_id[:6])
+    assert list(stored.timings) == timings
+    assert (stored.tool_version, stored.peak_memory_bytes) == ("1.32", 2**40)
+    (listed,) = store.runs(10)
+    assert (listed.label, listed.machine.name) == ("abc123", "box")
+    assert listed.started_at == "2026-01-01T00:00:00+00:00"
 
 
-def test_results_are_keyed_by_identifiers_and_not_by_name(path):
-    add_run(path, "a", "old name")
-    add_run(path, "b", "'); DROP TABLE runs; --")
-    with closing(sqlite3.connect(path)) as database:
-        counts = database.execute("SELECT count(*), count(DISTINCT benchmark) FROM results")
-        assert counts.fetchone() == (2, 1)
-    assert Store(str(path)).results("b")[0].benchmark.name == "'); DROP TABLE runs; --"
+def test_a_nul_in_any_text_loses_nothing(store):
+    text = "a\0b" + "é" * 5000
+    finding = Event(finding=Finding(id="f\0", tool=text, title=text))
+    wrong = result(case(text, "m\0"), "error", text, message=text)
+    tools = [tool(text, text)]
+    run_id = add(store, 0, wrong, tools=tools, label=text, eval="e\0", events=[finding])
+    (stored,) = store.results(run_id)
+    assert stored.message == stored.benchmark.name == text.replace("\0", "␀")
+    assert stored.benchmark.identifiers.fields["model_id"].string_value == "m\0"
+    assert bugs.bugs(store)[0].finding.title == text
+    assert series.search(store, SeriesFilter(eval="e\0")).total == 1
+    with pytest.raises(NotFound):
+        store.results("\0")
 
 
-def test_writers_that_start_together_lose_nothing(path):
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda run_id: add_run(path, run_id, "n"), "abcd"))
-    assert sorted(run.id for run in Store(str(path)).runs(10)) == list("abcd")
+def test_a_finding_comes_back_whole(store):
+    finding = Finding(id="f", count=1, artifacts={"repro.py": b"pass", "same.py": b"pass"})
+    run_id = add(store, 0, events=[Event(finding=finding)])
+    assert store.findings(run_id, with_artifacts=True) == [finding]
+    assert not store.events(run_id)[1].finding.artifacts
 
 
-def test_a_finding_comes_back_whole(path):
-    add_run(path, "a", "n")
-    store, finding = Store(str(path)), Finding(id="f", count=1, artifacts={"repro.py": b"pass"})
-    store.add_events("a", 2, [Event(finding=finding)], None)
-    assert store.findings("a", with_artifacts=True) == [finding]
-    assert not store.events("a")[-1].finding.artifacts
+def test_an_import_happens_once(store):
+    first, again = (import_run(store, *run(0, result("a"))) for _ in range(2))
+    assert (first.created, again.created, again.run_id) == (True, False, first.run_id)
+    assert len(store.results(first.run_id)) == 1
+    assert import_run(store, *run(0, result("a", 11))).created
 
 
 @pytest.mark.parametrize(
-    ("script", "reason"),
+    ("spoil", "reason"),
     [
-        ("UPDATE alembic_version SET version_num = '9999'", "upgrade diffbench"),
-        ("DROP TABLE alembic_version", "another program's database"),
+        (lambda events, results: events.pop(), "to one `finished`"),
+        (lambda events, results: events[0].started.ClearField("eval_id"), "lacks eval_id"),
+        (lambda events, results: events[0].started.tools.append(tool()), "same label"),
+        (lambda events, results: setattr(events[0].started, "started_at", "May"), "not a date"),
+        (lambda events, results: setattr(events[0].started, "run_id", "x"), "32 hex digits"),
+        (lambda events, results: setattr(results[1], "tool", "other"), "a tool of the run"),
+        (lambda events, results: results[1].ClearField("verdict"), "needs a verdict"),
+        (lambda _, results: results[1].benchmark.CopyFrom(case("b", b"m")), "strings and numbers"),
     ],
 )
-def test_a_database_that_is_not_ours_to_write_is_left_alone(path, script, reason):
-    add_run(path, "a", "n")
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript(script)
-    before = path.read_bytes()
+def test_a_bad_import_stores_nothing(tmp_path, spoil, reason):
+    events, results = run(0, result("a"), result("b"))
+    spoil(events, results)
+    with closing(Store(str(tmp_path / "db"))) as store:
+        with pytest.raises(BadInput, match=reason):
+            import_run(store, events, results)
+        assert (store.runs(1), store.machines()) == ([], {})
+
+
+def test_other_bytes_under_an_old_id_are_refused_until_they_are_accepted(store):
+    add(store, 0, cases=[with_bytes("bert", "bert-uuid", "aa")])
+    add(store, 1, cases=[with_bytes("bert, renamed", "bert-uuid", "aa")])
+    changed = [with_bytes("gpt", "gpt-uuid", "cc"), with_bytes("bert", "bert-uuid", "bb")]
+    reason = r"case 'bert'.* model_id bert-uuid .*new ID.* identifiers accept bert-uuid$"
     with pytest.raises(BadInput, match=reason):
-        Store(str(path))
-    assert path.read_bytes() == before
+        begin(store, cases=changed)
+    assert len(store.runs(10)) == 2
+    with pytest.raises(NotFound, match="no bytes behind 'gpt-uuid'"):
+        rules.accept_contents(store, ["bert-uuid", "gpt-uuid"])
+    rules.accept_contents(store, ["bert-uuid"])
+    add(store, 2, cases=changed)
+    with pytest.raises(BadInput, match=reason):
+        add(store, 3, cases=[with_bytes("bert", "bert-uuid", "aa")])
 
 
-def test_other_bad_stores_are_named(path):
-    path.write_text("notes, not a database" * 20)
-    with pytest.raises(BadInput, match="not a database"):
-        Store(str(path))
-    with pytest.raises(BadInput, match="must be a SQLite file") as refusal:
-        Store("mysql://user:hunter2@localhost/db")
-    assert "hunter2" not in str(refusal.value)
+def test_a_reader_does_not_wait_for_a_writer_and_sees_none_of_its_work(store, location):
+    recorder = begin(store)
+    store.add_events(recorder, [Event()], result("committed"))
+
+    def open_and_read():
+        with closing(Store(location)) as other:
+            return [one.latest.name for one in series.search(other, SeriesFilter()).series]
+
+    with ThreadPoolExecutor(1) as reader, store.writing() as connection:
+        recorder.add(connection, [Event()], [result("pending")])
+        assert reader.submit(open_and_read).result(timeout=20) == ["committed"]
+
+
+def test_writers_that_open_a_new_store_together_lose_nothing(location):
+    gate = threading.Barrier(4)
+
+    def write(digit):
+        gate.wait()
+        with closing(Store(location)) as store:
+            recorder = begin(store, digit * 32, cases=[with_bytes("a", "m", "aa")])
+            for number in range(25):
+                store.add_events(recorder, [Event()], result(f"case {number}"))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, "1234"))
+    with closing(Store(location)) as store:
+        assert [len(store.results(digit)) for digit in "1234"] == [25] * 4
+        assert series.search(store, SeriesFilter()).total == 25
+
+
+def test_counters_show_while_a_run_is_unfinished(store):
+    add(store, 0)
+    store.set_counters(begin(store), {"models": 7, "share": float("nan")})
+    (unfinished,) = store.runs(10, unfinished=True)
+    assert (unfinished.id, unfinished.counters) == ("a" * 32, {"models": 7})
+    assert unfinished.counted_at
+
+
+def test_a_run_outlives_a_restart_of_the_server(postgres):
+    with closing(Store(postgres.new_database())) as store:
+        recorder = begin(store)
+        postgres.control("restart")
+        store.add_events(recorder, [Event()], result("a"))
+        assert len(store.results("a")) == 1

@@ -73,9 +73,9 @@ def bugs(store: Store) -> list[Bug]:
     runs, findings, replays = tables.runs, tables.findings, tables.replays
     when = runs.c["started_at", "id", "label"]
     with store.reading() as connection:
-        query = select(when, findings.c["finding", "artifacts"]).join_from(findings, runs)
+        query = select(*when, *findings.c["finding", "artifacts"]).join_from(findings, runs)
         rows = connection.execute(query.order_by(runs.c.started_at, findings.c.id)).all()
-        query = select(when, replays.c["tool", "tool_version", "finding_id", "verdict"])
+        query = select(*when, *replays.c["tool", "tool_version", "finding_id", "verdict"])
         replayed = connection.execute(query.join_from(replays, runs).order_by(replays.c.id)).all()
     written = [Finding.FromString(row.finding) for row in rows]
     leaders = _leaders([finding.id, *finding.aliases] for finding in written)

@@ -36,9 +36,9 @@ def entrants(
     """Oldest first. The conditions are on `tables.participants` and `tables.runs`."""
     query = (
         select(
-            _OWN["at", "tool_key", "run_id", "machine", "eval_id", "tool", "tool_version"],
-            _OWN["outcome", "failure"],
-            tables.runs.c["eval", "mode", "label"],
+            *_OWN["at", "tool_key", "run_id", "machine", "eval_id", "tool", "tool_version"],
+            *_OWN["outcome", "failure"],
+            *tables.runs.c["eval", "mode", "label"],
         )
         .select_from(source.join(tables.runs, tables.runs.c.id == _OWN.run_id))
         .where(*conditions)
@@ -69,6 +69,6 @@ def _tool_keys(store: Store) -> dict[str, str]:
     one = select(_OWN.tool_key, func.min(_OWN.run_id).label("run_id")).group_by(_OWN.tool_key)
     first = one.subquery()
     is_first = and_(_OWN.tool_key == first.c.tool_key, _OWN.run_id == first.c.run_id)
-    query = select(_OWN["tool_key", "identifiers"]).join_from(first, tables.participants, is_first)
+    query = select(*_OWN["tool_key", "identifiers"]).join_from(first, tables.participants, is_first)
     with store.reading() as connection:
         return {key: rules.keys(identifiers).tool for key, identifiers in connection.execute(query)}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, and_, func, select
+from sqlalchemy import ColumnElement, Select, and_, func, select
 
 from diffbench.history import points, tables
 from diffbench.history.keys import Grouping, Keys
@@ -98,7 +98,7 @@ def timelines(store: Store, ids: Sequence[str], metric: str = "") -> list[Timeli
             for row in connection.execute(query.where(chosen)).all():
                 rows[grouping.series_of(row[points.SERIES_ID])].append(row)
             for key, value in connection.execute(
-                select(series.c["id", "identifiers"]).where(chosen)
+                select(*series.c["id", "identifiers"]).where(chosen)
             ):
                 identifiers[key] = value
     found = []
@@ -121,9 +121,11 @@ def is_tool(label: str, chosen: str) -> bool:
 
 def of_eval(name: str) -> ColumnElement[bool]:
     """A condition for `latest`. Any name that the eval has had will do."""
-    return tables.series.c.eval_id.in_(
-        select(tables.runs.c.eval_id).filter_by(eval=name).correlate(None)
-    )
+    return tables.series.c.eval_id.in_(ids_of_eval(name))
+
+
+def ids_of_eval(name: str) -> Select[Any]:
+    return select(tables.runs.c.eval_id).filter_by(eval=name).correlate(None)
 
 
 def require_metrics(chosen: Sequence[str], known: set[str]) -> None:

@@ -74,7 +74,7 @@ class Store:
                 known = Grouping(rules)
             if not rules or connection.scalar(select(func.count(series.c.id))) == len(known.keys):
                 return known
-            stored = connection.execute(select(series.c["id", "machine", "identifiers"]))
+            stored = connection.execute(select(*series.c["id", "machine", "identifiers"]))
             keys = {
                 key: known.keys.get(key) or rules.keys(identifiers, machine)
                 for key, machine, identifiers in stored

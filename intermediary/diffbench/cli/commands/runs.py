@@ -31,6 +31,8 @@ def _list_runs(client: Client, arguments: Namespace) -> None:
             "started": run.started_at,
             "eval": run.eval,
             "outcome": outcome_name(run.outcome) if run.outcome else "unfinished",
+            "label": run.label,
+            "machine": run.machine.name or run.machine.id or "unknown",
             "tools": list(run.tools),
         }
         for run in client.runs(arguments.limit)
@@ -67,6 +69,7 @@ def _show_run(client: Client, arguments: Namespace) -> None:
             "message": result.message,
             "nanoseconds": result.nanoseconds,
             "timings": {timing.name: list(timing.nanoseconds) for timing in result.timings},
+            "peak_memory_bytes": result.peak_memory_bytes,
             "identifiers": decode_struct(result.benchmark.identifiers),
         }
         for result in client.results(arguments.run)

@@ -1,0 +1,1 @@
+"""Says what changed between two sets of runs. docs/history.md gives the rules."""

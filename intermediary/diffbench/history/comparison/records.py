@@ -1,0 +1,77 @@
+"""Reads what the runs of one match found, workload by workload."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from diffbench.history import points, tables
+from diffbench.history.entrants import Entrant
+from diffbench.history.points import Point, Row
+from diffbench.history.store import Store
+from diffbench.sdk.values import decode_struct
+from diffbench.sdk.verdicts import Verdict
+
+
+class State(NamedTuple):
+    """The last word of one side on one workload."""
+
+    # None if a failure of the run kept the workload from a result.
+    verdict: Verdict | None
+    message: str
+    version: str
+
+
+class Records:
+    def __init__(self, store: Store, members: Sequence[Entrant]) -> None:
+        self._store = store
+        self._grouping = grouping = store.grouping()
+        self._declared: dict[str, set[str]] = {}
+        self._rows: defaultdict[tuple[str, str], defaultdict[str, list[Row]]]
+        self._rows = defaultdict(lambda: defaultdict(list))
+        results = tables.results
+        query = (
+            select(*points.COLUMNS, tables.series.c.workload_key)
+            .select_from(results.join(tables.series).join(tables.runs))
+            .where(results.c.run_id.in_({one.run_id for one in members}))
+            .where(results.c.tool.in_({one.tool for one in members}))
+            .order_by(results.c.id)
+        )
+        with store.reading() as connection:
+            for row in connection.execute(query).all():
+                keys = grouping.keys.get(row[points.SERIES_ID])
+                workload = keys.workload if keys else row[-1]
+                self._rows[row[points.RUN_ID], row[points.TOOL]][workload].append(row)
+
+    def workloads(self, members: Sequence[Entrant]) -> dict[str, None]:
+        """Those with a result, in the order of the results."""
+        return dict.fromkeys(key for one in members for key in self._rows[one.run_id, one.tool])
+
+    def points(self, members: Sequence[Entrant], workload: str) -> Iterator[Point]:
+        """Newest first."""
+        return map(points.point_of, self._runs(members, workload))
+
+    def series_id(self, members: Sequence[Entrant], workload: str) -> str:
+        return self._grouping.series_of(next(self._runs(members, workload))[-1][points.SERIES_ID])
+
+    def state(self, members: Sequence[Entrant], workload: str) -> State | None:
+        for one in reversed(members):
+            if point := next(self.points([one], workload), None):
+                return State(point.verdict, point.message, one.version)
+            # A run that declares no cases may have meant to cover any.
+            if one.failure and workload in (self.declared(one) or [workload]):
+                return State(None, one.failure, one.version)
+        return None
+
+    def declared(self, one: Entrant) -> set[str]:
+        """The workloads that its run set out to cover."""
+        if one.run_id not in self._declared:
+            cases = self._store.events(one.run_id, limit=1)[0].started.cases
+            keys = [self._grouping.rules.keys(decode_struct(c.identifiers)) for c in cases]
+            self._declared[one.run_id] = {key.workload for key in keys}
+        return self._declared[one.run_id]
+
+    def _runs(self, members: Sequence[Entrant], workload: str) -> Iterator[list[Row]]:
+        found = (self._rows[one.run_id, one.tool].get(workload) for one in reversed(members))
+        return filter(None, found)

@@ -37,7 +37,7 @@ def _service(order: dict[str, Any], name: str, address: str) -> AbstractContextM
     from diffbench.intermediary.service import serve_intermediary
 
     registry = Registry(order["evals"], order["tools"])
-    return serve_intermediary(registry, order["database"], address)
+    return serve_intermediary(registry, order["database"], address, order["dashboard"])
 
 
 def _main() -> None:

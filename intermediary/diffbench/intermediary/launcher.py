@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -35,13 +36,15 @@ def local_bench(
     database: str = "",
     address: str = "",
     dialect: str = "current",
+    dashboard: socket.socket | None = None,
 ) -> Iterator["Client"]:
     """A client of a new bench that has these evals and tools.
 
     An eval gets one process each time that it is named, and a campaign runs one job in each.
     An eval or a tool may be a command that speaks GradBench's JSON, a tool in `dialect`.
     The intermediary listens on a private socket unless `address` is given. No process or socket
-    outlives the block, or this process.
+    outlives the block, or this process. It takes over `dashboard`, a listening socket, and serves
+    the store's pages there.
     """
     specs = [parse_tool(label) for label in tools]
     services = dict.fromkeys(spec.service for spec in specs if not spec.address)
@@ -63,7 +66,7 @@ def local_bench(
             # The caller keeps the log, and does not say who is at its other end.
             database = f"{fleet.folder}/store.db"
         order = {"database": database, "evals": eval_targets, "tools": tool_targets}
-        fleet.start("intermediary", [""], address, **order)
+        fleet.start("intermediary", [""], address, dashboard, **order)
         # Imported late, while the services start.
         from diffbench.sdk.client import Client
 
@@ -102,7 +105,12 @@ class _Fleet:
         self._folder.cleanup()
 
     def start(
-        self, kind: str, names: Sequence[str], address: str = "", **order: object
+        self,
+        kind: str,
+        names: Sequence[str],
+        address: str = "",
+        dashboard: socket.socket | None = None,
+        **order: object,
     ) -> dict[str, str]:
         """Starts one process that serves each of `names`, and returns their addresses."""
         addresses = {
@@ -111,18 +119,20 @@ class _Fleet:
         }
         title = f"{kind} {', '.join(names)}".strip()
         caller = [os.dup(0), os.dup(1)] if CALLER in names else []
+        order["dashboard"] = listener = dashboard.detach() if dashboard else None
+        handed = caller if listener is None else [*caller, listener]
         child = subprocess.Popen(
             # -P: a folder named tvm or onnx in the user's directory must not be imported.
             [sys.executable, "-P", "-m", "diffbench.intermediary.child", title, self.folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            pass_fds=caller,
+            pass_fds=handed,
             # With its own session it misses the terminal's Ctrl-C, and can finish in good order.
             start_new_session=True,
             env={**_ONE_THREAD, **os.environ, "TMPDIR": self.folder},
         )
         self._children.append((title, child))
-        for descriptor in caller:
+        for descriptor in handed:
             os.close(descriptor)
         # A user's command runs as it would without us.
         bridging = asdict(Bridging(self._dialect, dict(os.environ), caller))

@@ -4,7 +4,13 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import (
+    AbstractContextManager,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+    nullcontext,
+)
 from typing import Any, TypeVar
 
 from diffbench.sdk import wire  # isort: skip  (quietens gRPC, so it comes first)
@@ -14,6 +20,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from diffbench.history import importing, messages, rules
+from diffbench.history.comparison.differences import compare
 from diffbench.history.store import Store
 from diffbench.intermediary.registry import NotRegistered, Registry
 from diffbench.intermediary.run import Bench, Run
@@ -109,6 +116,11 @@ class IntermediaryServicer(rpc.IntermediaryServiceServicer):
         for series in await self._ask(context, messages.read_series, request):
             yield series
 
+    async def Compare(
+        self, request: history.CompareRequest, context: Context
+    ) -> history.CompareResponse:
+        return await self._ask(context, compare, request)
+
     async def ListIdentifierRules(
         self, request: history.ListIdentifierRulesRequest, context: Context
     ) -> history.ListIdentifierRulesResponse:
@@ -124,6 +136,17 @@ class IntermediaryServicer(rpc.IntermediaryServiceServicer):
     ) -> history.AcceptContentsResponse:
         await self._ask(context, rules.accept_contents, request.ids)
         return history.AcceptContentsResponse()
+
+    async def RenderReport(
+        self, request: pb.RenderReportRequest, context: Context
+    ) -> AsyncIterator[pb.RenderReportResponse]:
+        # Imported late, so that no other command waits for it.
+        from diffbench.web.site import report
+
+        files = report(self._bench.store)
+        async with _statuses(context):
+            while file := await asyncio.to_thread(next, files, None):
+                yield pb.RenderReportResponse(path=file[0], content=file[1])
 
     async def settle(self) -> None:
         """Waits for cancelled runs to store their outcome."""
@@ -150,8 +173,13 @@ async def _statuses(context: Context) -> AsyncIterator[None]:
 
 
 @contextmanager
-def serve_intermediary(registry: Registry, database: str, address: str) -> Iterator[str]:
-    """Serves for as long as the block runs, and yields the bound address."""
+def serve_intermediary(
+    registry: Registry, database: str, address: str, dashboard: int | None = None
+) -> Iterator[str]:
+    """Serves for as long as the block runs, and yields the bound address.
+
+    `dashboard` is the descriptor of a listening socket, on which to serve the store's pages too.
+    """
     bound: Future[str] = Future()
     done: Future[None] = Future()
     with closing(Store(database)) as store, ThreadPoolExecutor(1) as writer, BlobStore() as blobs:
@@ -159,10 +187,19 @@ def serve_intermediary(registry: Registry, database: str, address: str) -> Itera
         thread = threading.Thread(target=asyncio.run, args=[_serve(bench, address, bound, done)])
         thread.start()
         try:
-            yield bound.result()
+            with _dashboard(store, dashboard):
+                yield bound.result()
         finally:
             done.set_result(None)
             thread.join()
+
+
+def _dashboard(store: Store, descriptor: int | None) -> AbstractContextManager[None]:
+    if descriptor is None:
+        return nullcontext()
+    from diffbench.web.server import serve_dashboard
+
+    return serve_dashboard(store, descriptor)
 
 
 async def _serve(bench: Bench, address: str, bound: Future[str], done: Future[None]) -> None:

@@ -59,7 +59,7 @@ def spaced(items: Iterable[tuple[float, T]], gap: float) -> list[tuple[float, T]
     """Takes them in order of place, and drops each that is too close to the last one kept."""
     kept: list[tuple[float, T]] = []
     for item in items:
-        if not kept or item[0] - kept[-1][0] >= gap:
+        if not kept or abs(item[0] - kept[-1][0]) >= gap:
             kept.append(item)
     return kept
 

@@ -1,6 +1,7 @@
 """Lays a small ONNX graph out in rows, from its inputs down to its outputs."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
@@ -139,7 +140,7 @@ def _edge(box: Box, port: int) -> str:
     return f"{curve} V{box.y + (0 if box.kind else box.height):g}"
 
 
-def _typed(code: int, dimensions: list[object]) -> str:
+def _typed(code: int, dimensions: Iterable[object]) -> str:
     known = code in onnx.TensorProto.DataType.values()
     dtype = onnx.TensorProto.DataType.Name(code).lower() if known and code else "?"
     return f"{dtype}[{','.join(map(str, dimensions))}]"
@@ -154,7 +155,7 @@ def _port(port: onnx.ValueInfoProto) -> list[str]:
 
 
 def _constant(tensor: onnx.TensorProto) -> list[str]:
-    lines = [str(tensor.name), _typed(tensor.data_type, list(tensor.dims))]
+    lines = [str(tensor.name), _typed(tensor.data_type, tensor.dims)]
     # `to_array` would open whatever file an external tensor names.
     if onnx.external_data_helper.uses_external_data(tensor):
         return lines

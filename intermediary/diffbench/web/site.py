@@ -16,7 +16,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from diffbench.history.store import Store
 from diffbench.sdk.errors import NotFound
 from diffbench.sdk.identity import machine_name
-from diffbench.sdk.units import memory
 from diffbench.sdk.verdicts import Verdict
 from diffbench.web import charts, paths, wording
 from diffbench.web.pages import changes, evals, findings, front, runs, series, support
@@ -118,7 +117,7 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     filters = (
-        *(paths.slug, paths.file_slug, machine_name, memory, charts.spaced),
+        *(paths.slug, paths.file_slug, machine_name, charts.spaced),
         *(wording.tone, wording.shade, wording.measure, wording.times, wording.change),
         *(wording.direction, wording.figure, wording.clock, wording.when),
     )

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from diffbench.cli import exits
+from diffbench.cli.commands.dashboard import with_dashboard
 from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.output import say
 from diffbench.intermediary.hosting import Bridging, host_eval, host_tool
-from diffbench.intermediary.launcher import local_bench
 from diffbench.sdk import plugins
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.machine import cores
@@ -18,6 +18,8 @@ from diffbench.sdk.machine import cores
 def main(arguments: Namespace) -> int:
     if (arguments.kind == "bench") == bool(arguments.name):
         raise BadInput("use serve bench, serve tool NAME or serve eval NAME")
+    if arguments.name and arguments.dashboard is not None:
+        raise BadInput("--dashboard is for serve bench")
     host = host_tool if arguments.kind == "tool" else host_eval
     service = (
         host(arguments.name, arguments.listen, Bridging(arguments.dialect))
@@ -35,7 +37,6 @@ def main(arguments: Namespace) -> int:
 def _bench(arguments: Namespace) -> Iterator[str]:
     evals = [*plugins.installed("eval"), *["fuzz"] * ((arguments.jobs or cores()) - 1)]
     tools = arguments.tool or [*DEFAULT_TOOLS, "manual"]
-    with local_bench(
-        evals, tools, database=arguments.db, address=arguments.listen, dialect=arguments.dialect
-    ) as client:
+    terms = {"database": arguments.db, "address": arguments.listen, "dialect": arguments.dialect}
+    with with_dashboard(arguments.dashboard, evals, tools, **terms) as client:
         yield client.address

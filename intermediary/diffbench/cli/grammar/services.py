@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from diffbench.cli.grammar.common import MOST_JOBS, Command, add_bench, add_store, integer
+from diffbench.cli.grammar.web import add_dashboard
 
 _DIALECTS = ("current", "original")
 
@@ -73,5 +74,5 @@ COMMANDS: list[Command] = [
     ("runs", "List stored runs, or show one.", _runs, add_store),
     ("import", "Add GradBench's logs to the store.", _import, add_store),
     ("list", "List the evals and tools.", add_store),
-    ("serve", "Serve a bench, a tool or an eval over gRPC.", _serve, _dialect),
+    ("serve", "Serve a bench, a tool or an eval over gRPC.", _serve, _dialect, add_dashboard),
 ]

@@ -1,5 +1,33 @@
 """The commands that show the dashboard."""
 
-from diffbench.cli.grammar.common import Command
+from argparse import ArgumentParser
+from pathlib import Path
 
-COMMANDS: list[Command] = []
+from diffbench.cli.grammar.common import Command, add_store, integer
+
+_PORT = 8470
+_any_port = integer(0, 65535)
+
+
+def _dashboard(parser: ArgumentParser) -> None:
+    about = "on 127.0.0.1; 0 for any that is free (default: %(default)s)"
+    parser.add_argument("--port", type=_any_port, default=_PORT, help=about)
+    parser.add_argument("--db", default="", metavar="URL", help="the store (also DIFFBENCH_DB)")
+
+
+def _report(parser: ArgumentParser) -> None:
+    about = "a new folder, or one that holds an earlier report or other files"
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help=about)
+
+
+def add_dashboard(parser: ArgumentParser) -> None:
+    about = f"also serve the bench's dashboard on 127.0.0.1 (default port: {_PORT})"
+    parser.add_argument(
+        "--dashboard", type=_any_port, nargs="?", const=_PORT, metavar="PORT", help=about
+    )
+
+
+COMMANDS: list[Command] = [
+    ("dashboard", "Serve a read-only dashboard of the store.", _dashboard),
+    ("report", "Write the dashboard's pages as static files.", _report, add_store),
+]

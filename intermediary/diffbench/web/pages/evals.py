@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -39,6 +39,13 @@ class Panel(NamedTuple):
     # The parameters whose product is the size.
     factors: list[str]
 
+    @property
+    def columns(self) -> set[str]:
+        """Tool keys. The table of a function's time also shows the tools that failed."""
+        return {
+            k for line in self.lines for k in (line.series if self.metric == "" else line.values)
+        }
+
     def chart(self, tools: Mapping[str, str]) -> Scatter | None:
         dots = defaultdict(list)
         for name, size, _, values in self.lines:
@@ -74,7 +81,7 @@ def one_eval(visit: Visit, machine: str, eval_name: str) -> View:
         "choices": [key for key, names in timed.items() if name in names],
         "row": scores.row(cells),
         "tools": machines.tool_names(labels),
-        "panels": list(_panels(functions)),
+        "panels": _panels(functions),
     }
 
 
@@ -85,27 +92,38 @@ def _parts(eval_name: str, workload: Workload) -> tuple[str, str]:
     return (function, description) if is_call else ("", workload.name)
 
 
-def _panels(functions: Mapping[str, Mapping[str, Sequence[Workload]]]) -> Iterator[Panel]:
-    value: dict[str, Line] = {}
-    ratios = []
+def _panels(functions: Mapping[str, Mapping[str, Sequence[Workload]]]) -> list[Panel]:
+    """Each function's time, then the derivatives over the value, then the other metrics."""
+    own, others = {}, []
     for function in sorted(functions, key=lambda name: name not in _VALUE_FUNCTIONS):
         members = [(text, w) for text, alike in functions[function].items() for w in alike]
-        factors = _factors([workload for _, workload in members])
+        own[function] = _panel(function or "time", members, "")
         points = [one.latest for _, workload in members for one in workload.series.values()]
-        others = (m for p in points for m in metrics.compared(p.metrics) if m != p.metric)
-        for metric in dict.fromkeys(["", *others]):
-            lines = [_line(text, workload, factors, metric) for text, workload in members]
-            lines.sort(key=lambda line: line.size or 0)
-            title = f"{function} {metric.replace('_', ' ')}".strip() or "time"
-            panel = Panel(title, metric, partial(wording.measure, metric=metric), lines, factors)
-            yield panel
-            if not metric and function in _VALUE_FUNCTIONS and not value:
-                value, divisor = {line.name: line for line in lines}, function
-            elif not metric and (
-                over := [_over(x, value[x.name]) for x in lines if x.name in value]
-            ):
-                ratios.append(Panel(f"{function} / {divisor}", None, wording.times, over, factors))
-    yield from ratios
+        extra = (m for p in points for m in metrics.compared(p.metrics) if m != p.metric)
+        for metric in dict.fromkeys(extra):
+            title = ": ".join(filter(None, (function, metric.replace("_", " "))))
+            others.append(_panel(title, members, metric))
+    value, *derivatives = own or [""]
+    ratios = [_ratio(own[name], own[value]) for name in derivatives if value in _VALUE_FUNCTIONS]
+    return [panel for panel in (*own.values(), *ratios, *others) if panel.columns]
+
+
+def _panel(title: str, members: Sequence[tuple[str, Workload]], metric: str) -> Panel:
+    factors = _factors([workload for _, workload in members])
+    lines = [_line(text, workload, factors, metric) for text, workload in members]
+    lines.sort(key=lambda line: line.size or 0)
+    return Panel(title, metric, partial(wording.measure, metric=metric), lines, factors)
+
+
+def _ratio(derivative: Panel, value: Panel) -> Panel:
+    divisors = {line.name: line.values for line in value.lines}
+    lines = [
+        line._replace(values={k: v / below[k] for k, v in line.values.items() if k in below})
+        for line in derivative.lines
+        if (below := divisors.get(line.name))
+    ]
+    title = f"{derivative.title} / {value.title}"
+    return Panel(title, None, wording.times, lines, derivative.factors)
 
 
 def _factors(workloads: Sequence[Workload]) -> list[str]:
@@ -122,8 +140,3 @@ def _line(name: str, workload: Workload, factors: Sequence[str], metric: str) ->
         if (summary := one.latest.metrics.get(metric or one.latest.metric))
     }
     return Line(name, math.prod(sizes) if sizes else None, workload.series, values)
-
-
-def _over(derivative: Line, value: Line) -> Line:
-    both = derivative.values.keys() & value.values.keys()
-    return derivative._replace(values={k: derivative.values[k] / value.values[k] for k in both})

@@ -17,7 +17,7 @@ _MOST_CHARACTERS = 40_000
 
 
 def listing(visit: Visit, tool: str = "") -> View:
-    found = visit.reader.ask(bugs.bugs)
+    found = newest_first(visit.reader)
     tools = Counter(sorted(map(_tool_of, found)))
     chosen = named(tool, tools, "finding of the tool") if tool else None
     found = [bug for bug in found if chosen in (None, _tool_of(bug))]
@@ -57,6 +57,10 @@ def artifact(reader: Reader, finding_id: str, name: str) -> bytes:
 def by_slug(store: Store) -> dict[str, Bug]:
     """Under each of its IDs and aliases."""
     return {slug(key): bug for bug in bugs.bugs(store) for key in bug.ids}
+
+
+def newest_first(reader: Reader) -> list[Bug]:
+    return list({bug.id: bug for bug in reader.ask(by_slug).values()}.values())
 
 
 def _bug(reader: Reader, wanted: str) -> Bug:

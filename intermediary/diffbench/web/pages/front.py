@@ -2,14 +2,17 @@
 
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
+from itertools import groupby, islice
 
-from diffbench.history import bugs, overview
+from diffbench.history import overview
 from diffbench.v1.eval_pb2 import MODE_TIMED
 from diffbench.web import scores
-from diffbench.web.pages import changes, machines, runs
+from diffbench.web.pages import changes, findings, machines, runs
 from diffbench.web.visit import View, Visit
 
-_SHOWN = 8
+_FINDINGS = 5
+# Of each kind, so that a campaign's findings do not crowd a slowdown out.
+_CHANGES = 3
 # A served page that has taken this long goes out without its changes, and asks again.
 _PATIENCE_SECONDS = 0.6
 
@@ -23,16 +26,19 @@ def front(visit: Visit, machine: str = "") -> View:
         if cell.latest.mode == MODE_TIMED:
             by_eval[cell.latest.eval].append(cell)
     entrants = sorted(cell.latest for cells in by_eval.values() for cell in cells)
-    found = reader.ask(bugs.bugs)
+    names = machines.tool_names((entrant.tool_key, entrant.tool) for entrant in entrants)
+    # Tools of the same evals come side by side.
+    columns = (cell.latest.tool_key for cells in by_eval.values() for cell in cells)
+    found = findings.newest_first(reader)
     return {
         "choices": timed,
         "machine": chosen,
-        "tools": machines.tool_names((entrant.tool_key, entrant.tool) for entrant in entrants),
+        "tools": {key: names[key] for key in columns},
         "rows": {name: scores.row(cells) for name, cells in by_eval.items()},
         "live": runs.in_progress(reader),
         "is_empty": not reader.ask(machines.evals),
         "statuses": Counter(bug.status for bug in found),
-        "bugs": found[:_SHOWN],
+        "bugs": found[:_FINDINGS],
         "changes": _changes(visit),
     }
 
@@ -43,4 +49,5 @@ def _changes(visit: Visit) -> View | None:
         view = changes.summary(visit.reader, max(left, 0) if visit.is_served else None)
     except TimeoutError:
         return None
-    return view | {"differences": view["differences"][:_SHOWN]}
+    kinds = groupby(view["differences"], lambda item: item[1].change)
+    return view | {"differences": [one for _, kind in kinds for one in islice(kind, _CHANGES)]}

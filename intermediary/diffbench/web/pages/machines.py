@@ -15,7 +15,7 @@ from diffbench.web.visit import Reader
 def evals(store: Store) -> dict[str, dict[str, bool]]:
     """By machine, the most recently used first: the evals that ran there, and if each is timed."""
     found = defaultdict[str, dict[str, bool]](dict)
-    query = select(tables.runs.c["machine", "eval", "mode"]).distinct()
+    query = select(*tables.runs.c["machine", "eval", "mode"]).distinct()
     with store.reading() as connection:
         for machine, name, mode in connection.execute(query):
             found[machine][name] = found[machine].get(name) or mode == MODE_TIMED

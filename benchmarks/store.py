@@ -31,6 +31,8 @@ from diffbench.v1.intermediary_pb2 import Event, RoundRecord, RunFinished, RunSt
 from diffbench.v1.result_pb2 import OUTCOME_SUCCESS, Analysis, Finding, Participant
 from diffbench.v1.tool_pb2 import VERDICT_OK, DescribeResponse, Timing
 from diffbench.v1.value_pb2 import Struct
+from diffbench.web import site
+from diffbench.web.visit import Reader
 
 EVALS, WORKLOADS, CONFORMANCE_CASES, FINDINGS_A_NIGHT = 10, 25, 1900, 10
 TOOLS = [
@@ -111,6 +113,16 @@ def queries(store: Store) -> Iterator[tuple[str, Callable[[], object]]]:
     yield "all findings", partial(bugs.bugs, store)
     yield "unfinished runs", partial(store.runs, 50, unfinished=True)
     yield "the nightly comparison", partial(compare, store, CompareRequest())
+    # The first visit leaves its comparison running, and the pages after it wait for that.
+    yield "the front page", partial(page, store, "index.html")
+    yield "the page of changes", partial(page, store, "changes.html")
+    yield "the front page, with its changes", partial(page, store, "index.html")
+    yield "a series' page", lambda: page(store, f"series/{ids.pop()}.html")
+    yield "the page that lists series", partial(page, store, "series.html")
+
+
+def page(store: Store, path: str) -> object:
+    return site.get(Reader(store), path, is_served=True)
 
 
 def milliseconds(call: Callable[[], object]) -> tuple[float, float]:

@@ -77,7 +77,7 @@ def workloads(store: Store, eval_name: str, machine: str) -> list[Workload]:
     for one in series.latest(store, *conditions):
         by_workload[one.workload].append(one)
     grouping = store.grouping()
-    query = select(tables.series.c["id", "identifiers"]).where(*conditions)
+    query = select(*tables.series.c["id", "identifiers"]).where(*conditions)
     with store.reading() as connection:
         stored = {grouping.series_of(key): value for key, value in connection.execute(query)}
     families = defaultdict(list)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 
 from diffbench.history import points, series, tables
 from diffbench.history.entrants import Entrant, latest_entrants
@@ -46,8 +46,8 @@ class Workload(NamedTuple):
         return math.prod(self.parameters.values()) if self.parameters else None
 
 
-def grid(store: Store, machine: str) -> list[Cell]:
-    """By eval and tool. `machine` is a key of `Store.machines()`."""
+def grid(store: Store, machine: str, *conditions: ColumnElement[bool]) -> list[Cell]:
+    """By eval and tool. `machine` is a key of `Store.machines()`. Conditions pick the series."""
     entrants = latest_entrants(store, machine)
     # An imported eval may have an ID of its own under a familiar name.
     names = {entrant.eval_id: entrant.eval for entrant in entrants}
@@ -55,7 +55,7 @@ def grid(store: Store, machine: str) -> list[Cell]:
     verdicts: defaultdict[tuple[str, str], Counter[Verdict]] = defaultdict(Counter)
     times: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     rivals = defaultdict(list)
-    for one in series.latest(store, tables.series.c.machine == machine):
+    for one in series.latest(store, tables.series.c.machine == machine, *conditions):
         cell = names.get(one.eval_id, one.eval), one.tool_key
         verdicts[cell][one.latest.verdict] += 1
         if metric := one.latest.metric:

@@ -4,7 +4,12 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from diffbench.history.overview import Cell
+from sqlalchemy import select
+
+from diffbench.history import tables
+from diffbench.history.overview import Cell, grid
+from diffbench.history.store import Store
+from diffbench.v1.eval_pb2 import MODE_TIMED
 
 
 class Row(NamedTuple):
@@ -14,6 +19,13 @@ class Row(NamedTuple):
     # The geometric mean of its times over the best tool's, all on the same workloads.
     multiples: dict[str, float]
     shared: int
+
+
+def timed_cells(store: Store, machine: str) -> list[Cell]:
+    """Leaves the thousands of conformance series unread."""
+    timed = select(tables.runs.c.eval_id).filter_by(mode=MODE_TIMED).correlate(None)
+    cells = grid(store, machine, tables.series.c.eval_id.in_(timed))
+    return [cell for cell in cells if cell.latest.mode == MODE_TIMED]
 
 
 def fault(cell: Cell) -> str:

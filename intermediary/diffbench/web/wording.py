@@ -30,6 +30,11 @@ def tone(word: str) -> tuple[str, str]:
     return _TONE_OF.get(word, ("plain", "\N{EN DASH}"))
 
 
+def verdict_word(number: int) -> str:
+    """Another package's eval may leave a finding's verdict out."""
+    return next((verdict.value for verdict in Verdict if verdict.wire == number), "no verdict")
+
+
 def shade(multiple: float) -> str:
     return f"speed s{sum(multiple >= bound for bound in SHADES)}"
 

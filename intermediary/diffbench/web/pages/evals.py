@@ -1,6 +1,7 @@
 """One timed eval on one machine: each function's time against the size of its workloads."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -18,13 +19,24 @@ from diffbench.web.visit import View, Visit
 # GradBench's names for a function whose derivatives are the eval's other functions.
 _VALUE_FUNCTIONS = ("objective", "primal", "cost")
 _WORKLOADS = 200
+# In "10_5_1000" or "ba1_n49_m7776", and not in "w=0.5" or a digest.
+_NUMBER = re.compile(r"(?<![^_=,])[a-z]?([0-9]{1,12})(?![^_,])")
+
+# Each with its description.
+Members = Sequence[tuple[str, Workload]]
+
+
+class Sizes(NamedTuple):
+    meaning: str
+    # 0 where there is none.
+    values: list[int]
 
 
 class Line(NamedTuple):
     """A row of a table, and a column of its chart."""
 
     name: str
-    size: int | None
+    size: int
     # Both by tool key. A series whose latest result is not valid has no value.
     series: Mapping[str, Series]
     values: Mapping[str, float]
@@ -36,8 +48,7 @@ class Panel(NamedTuple):
     metric: str | None
     word: Callable[[float], str]
     lines: list[Line]
-    # The parameters whose product is the size.
-    factors: list[str]
+    size_meaning: str
 
     @property
     def columns(self) -> set[str]:
@@ -63,7 +74,7 @@ def one_eval(visit: Visit, machine: str, eval_name: str) -> View:
     timed = machines.timed(reader)
     machine = named(machine, timed, "machine")
     name = named(eval_name, timed[machine], "timed eval")
-    cells = [cell for cell in reader.ask(overview.grid, machine) if cell.latest.eval == name]
+    cells = [cell for cell in reader.ask(scores.timed_cells, machine) if cell.latest.eval == name]
     workloads = reader.ask(overview.workloads, name, machine)
     labels = [(key, one.latest.tool) for w in workloads for key, one in w.series.items()]
     labels += [(cell.latest.tool_key, cell.latest.tool) for cell in cells]
@@ -97,46 +108,60 @@ def _panels(functions: Mapping[str, Mapping[str, Sequence[Workload]]]) -> list[P
     own, others = {}, []
     for function in sorted(functions, key=lambda name: name not in _VALUE_FUNCTIONS):
         members = [(text, w) for text, alike in functions[function].items() for w in alike]
-        own[function] = _panel(function or "time", members, "")
+        sizes = _sizes(members, bool(function))
+        own[function] = _panel(function or "time", members, sizes, "")
         points = [one.latest for _, workload in members for one in workload.series.values()]
         extra = (m for p in points for m in metrics.compared(p.metrics) if m != p.metric)
         for metric in dict.fromkeys(extra):
             title = ": ".join(filter(None, (function, metric.replace("_", " "))))
-            others.append(_panel(title, members, metric))
+            others.append(_panel(title, members, sizes, metric))
     value, *derivatives = own or [""]
     ratios = [_ratio(own[name], own[value]) for name in derivatives if value in _VALUE_FUNCTIONS]
     return [panel for panel in (*own.values(), *ratios, *others) if panel.columns]
 
 
-def _panel(title: str, members: Sequence[tuple[str, Workload]], metric: str) -> Panel:
-    factors = _factors([workload for _, workload in members])
-    lines = [_line(text, workload, factors, metric) for text, workload in members]
-    lines.sort(key=lambda line: line.size or 0)
-    return Panel(title, metric, partial(wording.measure, metric=metric), lines, factors)
+def _panel(title: str, members: Members, sizes: Sizes, metric: str) -> Panel:
+    lines = [
+        Line(name, size, workload.series, _values(workload, metric))
+        for (name, workload), size in zip(members, sizes.values, strict=True)
+    ]
+    lines.sort(key=lambda line: line.size)
+    return Panel(title, metric, partial(wording.measure, metric=metric), lines, sizes.meaning)
 
 
 def _ratio(derivative: Panel, value: Panel) -> Panel:
-    divisors = {line.name: line.values for line in value.lines}
+    divisors = defaultdict[str, dict[str, float]](dict)
+    for line in value.lines:
+        divisors[line.name].update(line.values)
     lines = [
         line._replace(values={k: v / below[k] for k, v in line.values.items() if k in below})
         for line in derivative.lines
         if (below := divisors.get(line.name))
     ]
     title = f"{derivative.title} / {value.title}"
-    return Panel(title, None, wording.times, lines, derivative.factors)
+    return Panel(title, None, wording.times, lines, derivative.size_meaning)
 
 
-def _factors(workloads: Sequence[Workload]) -> list[str]:
-    """A parameter that is ever zero, such as a prior's weight, is no size."""
-    names = dict.fromkeys(name for workload in workloads for name in workload.parameters)
-    return [name for name in names if all(w.parameters.get(name, 1) > 0 for w in workloads)]
+def _sizes(members: Members, is_function: bool) -> Sizes:
+    counts = [workload.parameters for _, workload in members]
+    # A parameter that is ever zero, such as a prior's weight, is no size.
+    names = dict.fromkeys(name for own in counts for name in own)
+    if factors := [name for name in names if all(own.get(name, 1) > 0 for own in counts)]:
+        parts = ([own[name] for name in factors if name in own] for own in counts)
+        return Sizes(
+            " \N{MULTIPLICATION SIGN} ".join(factors), [math.prod(p or [0]) for p in parts]
+        )
+    # GradBench's own evals and logs tell an input's size only in its description.
+    numbers = [_NUMBER.findall(name) if is_function else [] for name, _ in members]
+    products = [math.prod(map(int, found or [0])) for found in numbers]
+    return Sizes(
+        "the product of the name's numbers", products if all(products) else [0] * len(products)
+    )
 
 
-def _line(name: str, workload: Workload, factors: Sequence[str], metric: str) -> Line:
-    sizes = [workload.parameters[factor] for factor in factors if factor in workload.parameters]
-    values = {
+def _values(workload: Workload, metric: str) -> dict[str, float]:
+    return {
         key: max(summary.median, 1)
         for key, one in workload.series.items()
         if (summary := one.latest.metrics.get(metric or one.latest.metric))
     }
-    return Line(name, math.prod(sizes) if sizes else None, workload.series, values)

@@ -4,8 +4,6 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from itertools import groupby, islice
 
-from diffbench.history import overview
-from diffbench.v1.eval_pb2 import MODE_TIMED
 from diffbench.web import scores
 from diffbench.web.pages import changes, findings, machines, runs
 from diffbench.web.visit import View, Visit
@@ -22,9 +20,8 @@ def front(visit: Visit, machine: str = "") -> View:
     timed = list(machines.timed(reader))
     chosen = machines.choose(timed, machine)
     by_eval = defaultdict(list)
-    for cell in reader.ask(overview.grid, chosen) if chosen is not None else ():
-        if cell.latest.mode == MODE_TIMED:
-            by_eval[cell.latest.eval].append(cell)
+    for cell in reader.ask(scores.timed_cells, chosen) if chosen is not None else ():
+        by_eval[cell.latest.eval].append(cell)
     entrants = sorted(cell.latest for cells in by_eval.values() for cell in cells)
     names = machines.tool_names((entrant.tool_key, entrant.tool) for entrant in entrants)
     # Tools of the same evals come side by side.

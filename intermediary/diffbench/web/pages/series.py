@@ -13,7 +13,7 @@ from diffbench.web.paths import named
 from diffbench.web.visit import View, Visit
 
 # Each is read whole, and searched for change points.
-_SERIES = 40
+_SERIES = 25
 
 
 def listing(visit: Visit, eval_name: str = "") -> View:

@@ -102,7 +102,8 @@ class Store:
         """Newest first. An unfinished run is in progress, or its intermediary died."""
         runs = tables.runs
         columns = (column for column in runs.c if column.name != "options")
-        query = select(*columns).order_by(runs.c.started_at.desc()).limit(limit).offset(offset)
+        query = select(*columns).order_by(runs.c.started_at.desc(), runs.c.id)
+        query = query.limit(limit).offset(offset)
         query = query.filter_by(id=run_id) if run_id else query
         with self.reading() as connection:
             rows = connection.execute(query.filter_by(outcome=None) if unfinished else query).all()

@@ -41,6 +41,7 @@ def operator_of(case: str) -> str:
     words, known = name.split("_"), _by_lower_name()
     for length in range(len(words), 0, -1):
         # A rank or an opset may follow, as in test_and2d and test_loop11.
-        if (key := re.sub(r"\d+d?$", "", "".join(words[:length]))) in known:
-            return known[key]
+        key = "".join(words[:length])
+        if found := known.get(key) or known.get(re.sub(r"\d+d?$", "", key)):
+            return found
     return OTHER

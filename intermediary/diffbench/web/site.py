@@ -73,7 +73,7 @@ def get(reader: Reader, path: str, *, is_served: bool, search: str = "") -> File
             if match := re.fullmatch(pattern.replace("*", _PART), page[1]):
                 view = gather(visit, *match.groups())
                 if visit.pager or visit.number == 1:
-                    machines = reader.ask(Store.machines)
+                    machines = reader.store.machines()
                     shared = {"visit": visit, "stem": page[1], "machines": machines}
                     return _render(template, path, view | shared)
     raise NotFound("the dashboard has no such page")

@@ -17,11 +17,14 @@ _PATIENCE_SECONDS = 0.6
 
 def front(visit: Visit, machine: str = "") -> View:
     reader = visit.reader
-    timed = list(machines.timed(reader))
-    chosen = machines.choose(timed, machine)
+    timed = machines.timed(reader)
+    chosen = machines.choose(list(timed), machine)
     by_eval = defaultdict(list)
-    for cell in reader.ask(scores.timed_cells, chosen) if chosen is not None else ():
-        by_eval[cell.latest.eval].append(cell)
+    if chosen is not None:
+        for cell in reader.ask(scores.timed_cells, chosen):
+            # An eval that has started since this report began has no page in it.
+            if cell.latest.eval in timed[chosen]:
+                by_eval[cell.latest.eval].append(cell)
     entrants = sorted(cell.latest for cells in by_eval.values() for cell in cells)
     names = machines.tool_names((entrant.tool_key, entrant.tool) for entrant in entrants)
     # Tools of the same evals come side by side.

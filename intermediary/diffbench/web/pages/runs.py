@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 
 from diffbench.history import moments, points, tables
+from diffbench.history.bugs import Bug
 from diffbench.history.entrants import entrants
 from diffbench.history.points import Point
 from diffbench.history.store import Store
@@ -71,13 +72,16 @@ def one_run(visit: Visit, run_id: str) -> View:
         "seconds": last.elapsed_nanoseconds / 1e9 if run.outcome else 0,
         "message": last.finished.message,
         "entrants": entrants(store, tables.participants.c.run_id == run_id),
-        "bugs": [
-            reader.ask(findings.by_slug)[slug(finding.id)]
-            for finding in store.findings(run_id, with_artifacts=False)
-        ],
+        "bugs": [bug for bug in _bugs(reader, run_id) if bug],
         "verdicts": Counter(point.verdict for _, point in results),
         "results": visit.share_of(results),
     }
+
+
+def _bugs(reader: Reader, run_id: str) -> list[Bug | None]:
+    """None for one that a campaign has found since this report began."""
+    found = reader.store.findings(run_id, with_artifacts=False)
+    return [reader.ask(findings.by_slug).get(slug(finding.id)) for finding in found]
 
 
 def _progress(reader: Reader, run: StoredRun) -> Progress:

@@ -115,7 +115,7 @@ def _values(port: ir.Port, seed: int, is_weight: bool) -> ir.Array:
     # Keeps the activations near 1 from layer to layer.
     terms = math.prod(shape[1:]) if len(shape) == 4 else math.prod(shape[-2:-1])
     shrink = terms.bit_length() // 2 if is_weight else 0
-    return (steps / 2 ** (9 + shrink)).astype("<f4")
+    return np.asarray(steps / 2 ** (9 + shrink), "<f4")
 
 
 def _example(

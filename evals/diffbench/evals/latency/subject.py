@@ -1,11 +1,11 @@
 """One case, from trial to trial."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Self
 
-from diffbench.evals.arbitration import arbitrate
+from diffbench.evals.arbitration import Observations, arbitrate
 from diffbench.evals.backend import Backend, Observation
 from diffbench.evals.check import fault_id
 from diffbench.evals.uploads import DataSet, Example, Upload, UploadOptions, examples
@@ -58,18 +58,19 @@ class Subject:
             for backend in self.backends
         }
         keys = {label: (label, _digest(seen)) for label, seen in raw.items()}
+        report = None
         if any(key not in self._rulings for key in keys.values()):
-            ruled = self._judge(example or self._example(), raw)
-            self._rulings.update(
-                (keys[label], replace(s, outputs=None)) for label, s in ruled.items()
-            )
+            ruled, report = self._judge(example or self._example(), raw)
+            for label, seen in ruled.items():
+                self._rulings[keys[label]] = replace(seen, outputs=None)
+        benchmark = self.case.benchmark()
         for backend in list(self.backends):
-            label = backend.tool.label
-            seen, ruling = raw[label], self._rulings[keys[label]]
-            benchmark = self.case.benchmark()
+            seen, ruling = raw[backend.tool.label], self._rulings[keys[backend.tool.label]]
             self._session.analyse(seen.round_id, benchmark, ruling.verdict, ruling.message)
             if seen.outputs is None or ruling.verdict.accuses:
                 self.backends.remove(backend)
+        if report:
+            self._session.report({"case": self.case.name, **report})
 
     def _example(self) -> Example:
         example = self._source.example(self._session)
@@ -77,18 +78,16 @@ class Subject:
             raise BadInput(f"not valid ONNX with its inputs: {example.judge.invalid}")
         return example
 
-    def _judge(self, example: Example, raw: Mapping[str, Observation]) -> Mapping[str, Observation]:
+    def _judge(self, example: Example, raw: Observations) -> tuple[Observations, dict[str, object]]:
         judge, tools = example.judge, {b.tool.label: b.tool.description for b in self.backends}
         judged = {b.tool.label: b.judged(raw[b.tool.label], judge) for b in self.backends}
-        observed, differences, _ = arbitrate(example, judged)
+        ruled, differences, _ = arbitrate(example, judged)
         faults = {
             label: fault_id(tools[label].id, self.case.model, seen.verdict)
-            for label, seen in observed.items()
+            for label, seen in ruled.items()
             if seen.verdict.accuses
         }
-        report = {"decided": judge.decided, "differences": differences, "faults": faults}
-        self._session.report({"case": self.case.name, **report})
-        return observed
+        return ruled, {"decided": judge.decided, "differences": differences, "faults": faults}
 
 
 def _digest(seen: Observation) -> str:

@@ -32,7 +32,7 @@ class LatencyOptions(Options):
 
 
 class Latency(Eval[LatencyOptions]):
-    """Each trial is one analysed round. docs/latency.md lists the fields of the reports."""
+    """Each trial is one analysed round. Reports hold a `note`, or a `case` and its ruling."""
 
     name = "latency"
     id = "23cef717-48e5-48b7-a3ff-61f6ff8b0c69"

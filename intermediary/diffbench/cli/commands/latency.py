@@ -14,10 +14,10 @@ from diffbench.cli.output import complain, note, say, say_json, say_table
 from diffbench.cli.status_line import status_line
 from diffbench.history.statistics.summary import Summary, merge, summarize
 from diffbench.sdk.suites import read_suites
-from diffbench.sdk.units import duration
+from diffbench.sdk.units import duration, memory
 from diffbench.sdk.values import decode_struct
 from diffbench.sdk.verdicts import Verdict
-from diffbench.v1.intermediary_pb2 import Event, ListResultsResponse, RoundRecord
+from diffbench.v1.intermediary_pb2 import Event, ListResultsResponse
 from diffbench.v1.result_pb2 import OUTCOME_TIMEOUT
 
 Report = dict[str, Any]
@@ -67,15 +67,15 @@ class _Tally:
         self._identifiers: dict[str, Report] = {}
         self._devices: dict[str, str] = {}
         self._reports: dict[str, list[Report]] = defaultdict(list)
-        self._failed: dict[tuple[str, str], RoundRecord] = {}
+        self._timeouts: dict[tuple[str, str], str] = {}
 
     def take(self, event: Event) -> None:
         if event.HasField("started"):
             started = event.started
             self._identifiers = {c.name: decode_struct(c.identifiers) for c in started.cases}
             self._devices = {tool.label: tool.description.device.name for tool in started.tools}
-        elif event.round.HasField("failure"):
-            self._failed.setdefault((event.round.description, event.round.tool), event.round)
+        elif event.round.failure.verdict == Verdict.TIMEOUT.wire:
+            self._timeouts[event.round.description, event.round.tool] = event.round.failure.message
         elif event.HasField("report"):
             match decode_struct(event.report):
                 case {"note": text}:
@@ -91,13 +91,9 @@ class _Tally:
         trials = defaultdict(list)
         for result in results:
             trials[result.benchmark.name, result.tool].append(result)
-        for key, round_ in self._failed.items():
-            # A timeout ends the run before the eval can judge it.
-            if key[0] in self._identifiers and round_.failure.verdict == Verdict.TIMEOUT.wire:
-                failure = round_.failure
-                trials[key].append(
-                    ListResultsResponse(verdict=failure.verdict, message=failure.message)
-                )
+        # A timeout ends the run before the eval can judge it.
+        for key, message in self._timeouts.items():
+            trials[key].append(ListResultsResponse(verdict=Verdict.TIMEOUT.wire, message=message))
         cases = []
         for name, identifiers in self._identifiers.items():
             reports = self._reports[name]
@@ -124,13 +120,13 @@ class _Tally:
 def _outcome(trials: Sequence[ListResultsResponse]) -> Report:
     """A tool's trials end with its first fault. Times of a tool that is at fault are left out."""
     verdict = Verdict.from_wire(trials[-1].verdict)
-    outcome = {"verdict": verdict.value, "message": trials[-1].message}
+    outcome: Report = {"verdict": verdict.value, "message": trials[-1].message}
     outcome |= {"version": trials[0].tool_version, "trials": len(trials)}
     timings: dict[str, list[Summary]] = defaultdict(list)
     peaks = []
     for trial in trials if verdict in (Verdict.OK, Verdict.UNDECIDED) else ():
         # A tool that keeps no time of its own is timed from outside, with its compilation.
-        own = {timing.name: timing.nanoseconds for timing in trial.timings if timing.nanoseconds}
+        own = {timing.name: [*timing.nanoseconds] for timing in trial.timings if timing.nanoseconds}
         for name, samples in (own or {"round": [trial.nanoseconds]}).items():
             timings[name].append(summarize(samples))
         if trial.peak_memory_bytes:
@@ -172,7 +168,7 @@ def _cells(tool: Report) -> Iterator[str]:
         yield duration(figures["median"]) if figures else ""
     yield f"{calls['spread']:.1%}" if calls and tool["trials"] > 1 else ""
     yield f"{calls['count']:,}" if calls else ""
-    yield f"{peak / 2**20:,.1f} MiB" if peak else ""
+    yield memory(peak) if peak else ""
 
 
 def _remarks(tool: Report) -> Iterator[str]:

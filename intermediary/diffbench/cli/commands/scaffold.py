@@ -36,7 +36,7 @@ def main(arguments: Namespace) -> int:
     model_ids = {
         locate(folder, t.model.path).resolve(): str(t.model.id) for t in parse_suite(path, old)
     }
-    tables = []
+    tables: list[Table] = []
     for source in expanded(arguments.paths):
         file = source / MODEL_FILE if source.is_dir() else source
         model = {
@@ -69,21 +69,19 @@ def _cases(file: Path, model: Table, folder: Path, arguments: Namespace) -> Iter
     _check_inputs(file, arguments)
     is_layout = file.name == MODEL_FILE
     name = arguments.name or (file.absolute().parent.name if is_layout else file.stem)
-    data_sets = (
-        numbered(file.parent, "test_data_set_*") if is_layout and not arguments.input else []
-    )
-    for data_set in data_sets or [None]:
+    has_data = is_layout and not arguments.input
+    data_sets = numbered(file.parent, "test_data_set_*") if has_data else []
+    # With no data set there is still a case: the model's file stands for an empty folder.
+    for data_set in data_sets or [file]:
         inputs, outputs = (
             [_relative(found, folder) for found in numbered(data_set, f"{part}_*.pb")]
-            if data_set
-            else []
             for part in ("input", "output")
         )
         files = inputs or _given_files(arguments.input, folder)
         recipe = {"files": files, "seed": arguments.seed, "dims": dict(arguments.dim)}
         yield _filled(
             {
-                "name": f"{name}/{data_set.name}" if data_set and data_sets[1:] else name,
+                "name": f"{name}/{data_set.name}" if data_sets[1:] else name,
                 "devices": arguments.device,
                 "model": model,
                 "input": _filled({"id": str(uuid4()), **recipe}),

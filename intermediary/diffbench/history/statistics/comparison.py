@@ -30,7 +30,7 @@ _SENSITIVITY = 2
 # On busy cores, a lone call waits through a time slice or two of others, in trial after trial.
 _INTERRUPTION_NANOSECONDS = 8e6
 # Allocators and the kernel's counters move resident memory in steps of up to this size.
-_MEMORY_GRAIN_BYTES = 2 << 20
+_MEMORY_GRAIN_BYTES = 1 << 20
 
 
 class Change(StrEnum):
@@ -89,7 +89,7 @@ class _Test:
         errors = -special.stdtrit(self._freedom, level / 2) if self._freedom else math.inf
         reach = min(self._allowance + errors * self._error, self._bound)
         is_small = size < _LEAST_EFFECT and self._error < RESOLUTION / 2
-        is_grain = evidence.pair.is_memory and size <= self._grain
+        is_grain = evidence.pair.is_memory and size <= self._grain + _LEAST_EFFECT
         if size > reach and size >= _LEAST_EFFECT:
             change = Change.SLOWER if shift > 0 else Change.FASTER
         elif is_small or is_grain or size + reach < RESOLUTION:

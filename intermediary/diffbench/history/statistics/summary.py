@@ -34,7 +34,8 @@ class Summary(NamedTuple):
 def summarize(samples: Iterable[float]) -> Summary:
     """Of one result. There must be at least one sample."""
     ordered = sorted(samples)
-    return Summary(len(ordered), *(_quantile(ordered, share) for share in (0.5, 0.25, 0.75)))
+    q1, median, q3 = (_quantile(ordered, share) for share in (0.25, 0.5, 0.75))
+    return Summary(len(ordered), median, q1, q3)
 
 
 def merge(trials: Sequence[Summary], run: str = "") -> Summary:

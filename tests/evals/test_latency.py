@@ -106,8 +106,8 @@ def test_a_refusal_accuses_nobody(remote, scaffold):
     assert verdicts(report) == {"foreign": ["unsupported", "undecided"]}
 
 
-def test_a_hang_is_a_fault_and_earlier_results_are_shown(remote, scaffold):
-    suite = scaffold(sine=SINE, relu=RELU)
+def test_a_hang_is_a_fault_and_the_other_cases_go_on(remote, scaffold):
+    suite = scaffold(relu=RELU, sine=SINE)
     report = remote.json("latency", suite, *tools("planted:fault=hang"), "--timeout", 2, status=1)
     assert verdicts(report) == {"sine": ["ok"], "relu": ["timeout"]}
 

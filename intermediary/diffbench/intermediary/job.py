@@ -164,14 +164,17 @@ class Job:
         module = self._modules.get((round_.tool, round_.evaluate.handle), module)
         record = self._records[round_.id] = records.record_of(round_, reply, module)
         has_failed = self._mode == pb.MODE_TIMED and record.HasField("failure")
-        timed_out = has_failed and record.failure.verdict == Verdict.TIMEOUT.wire
+        # A backend that names the stage has stopped its worker, and is fit for the next round.
+        is_fit = not module and bool(record.failure.stage)
+        timed_out = has_failed and record.failure.verdict == Verdict.TIMEOUT.wire and not is_fit
         record.unanswered = unanswered or timed_out
         stored = records.compact(record)
         is_whole = self._terms.whole_rounds
         self._journal.hold(stored, records.whole(record, round_, reply) if is_whole else stored)
         if timed_out:
             raise TimedOut(f"{record.tool}: {record.failure.message}")
-        if has_failed:
+        # What comes of an ONNX model is the eval's to judge.
+        if has_failed and module:
             self._journal.note(
                 result_pb2.OUTCOME_UNDEFINED if is_define else result_pb2.OUTCOME_FAILURE
             )

@@ -67,15 +67,12 @@ class _Tally:
         self._identifiers: dict[str, Report] = {}
         self._devices: dict[str, str] = {}
         self._reports: dict[str, list[Report]] = defaultdict(list)
-        self._timeouts: dict[tuple[str, str], str] = {}
 
     def take(self, event: Event) -> None:
         if event.HasField("started"):
             started = event.started
             self._identifiers = {c.name: decode_struct(c.identifiers) for c in started.cases}
             self._devices = {tool.label: tool.description.device.name for tool in started.tools}
-        elif event.round.failure.verdict == Verdict.TIMEOUT.wire:
-            self._timeouts[event.round.description, event.round.tool] = event.round.failure.message
         elif event.HasField("report"):
             match decode_struct(event.report):
                 case {"note": text}:
@@ -91,9 +88,6 @@ class _Tally:
         trials = defaultdict(list)
         for result in results:
             trials[result.benchmark.name, result.tool].append(result)
-        # A timeout ends the run before the eval can judge it.
-        for key, message in self._timeouts.items():
-            trials[key].append(ListResultsResponse(verdict=Verdict.TIMEOUT.wire, message=message))
         cases = []
         for name, identifiers in self._identifiers.items():
             reports = self._reports[name]

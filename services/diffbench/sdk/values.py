@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the names "bfloat16", "float8_e4m3fn", ...)
 import numpy as np
 from numpy.typing import NDArray
 
@@ -88,6 +87,9 @@ def _decode_tensor(message: Tensor) -> NDArray[Any]:
         if message.dtype == "string":
             flat = np.array(list(message.strings), dtype=object)
         else:
+            if message.dtype not in np.sctypeDict:
+                # Teaches NumPy "bfloat16" and the like. It takes a second, so it comes late.
+                import ml_dtypes  # noqa: F401
             flat = np.frombuffer(message.data, np.dtype(message.dtype))
     except (TypeError, ValueError) as error:
         raise BadInput(f"malformed {message.dtype!r} tensor: {error}") from None

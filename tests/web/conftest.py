@@ -4,6 +4,7 @@ import os
 import subprocess
 from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -57,6 +58,8 @@ def filled(tmp_path_factory):
 @pytest.fixture(scope="session")
 def served(filled):
     with _serving(Cli(filled.parent), "dashboard", "--port", 0, "--db", filled) as url:
+        # It waits for the comparison, so the front page will not have to reload itself.
+        urlopen(f"{url}changes.html").close()
         yield url
 
 

@@ -75,6 +75,14 @@ def test_a_run_is_alive_for_as_long_as_its_process_is(store, monkeypatch):
     assert not any(b"refresh" in content for _, content in site.report(store))
 
 
+def test_runs_with_no_record_of_their_machine_have_pages_too(store):
+    add(store, 0, result("a"), machine="")
+    add(store, 0, result("test_abs"), machine="", eval="conformance", mode="check")
+    files = dict(site.report(store))
+    for path in (f"evals/{slug('')}/latency.html", f"operators/{slug('')}/{slug('Abs')}.html"):
+        assert b"Machine: unknown" in files[path]
+
+
 def test_a_report_outlasts_what_is_stored_while_it_is_written(store):
     add(store, 0, result("a"), machine="old")
     add(store, 1, result("a"))

@@ -22,15 +22,17 @@ class Tick(NamedTuple):
 
 
 class LogAxis:
-    def __init__(self, values: Iterable[float], wording: Wording, *, upward: bool = False) -> None:
-        """There must be a value, and all must be above zero."""
+    def __init__(
+        self, values: Iterable[float], wording: Wording, *, upward: bool = False, unit: float = 1
+    ) -> None:
+        """There must be a value, and all must be above zero. Ticks are round numbers of `unit`."""
         logs = list(map(math.log, values))
         middle, span = (max(logs) + min(logs)) / 2, max(max(logs) - min(logs), _LEAST_SPAN)
         self._span = span * (1 + 2 * _MARGIN)
         self._low = middle - self._span / 2
         self._upward = upward
-        marks = _round_numbers(math.exp(self._low), math.exp(self._low + self._span))
-        self.ticks = [Tick(self.place(mark), wording(mark)) for mark in marks]
+        marks = _round_numbers(math.exp(self._low) / unit, math.exp(self._low + self._span) / unit)
+        self.ticks = [Tick(self.place(mark * unit), wording(mark)) for mark in marks]
 
     def place(self, value: float) -> float:
         share = (math.log(value) - self._low) / self._span

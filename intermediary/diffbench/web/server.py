@@ -3,6 +3,7 @@
 import socket
 import threading
 from collections.abc import Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager
 from http import HTTPStatus
 
@@ -17,6 +18,7 @@ from starlette.routing import Route
 from diffbench.history.store import Store
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.web import site
+from diffbench.web.pages import changes
 from diffbench.web.visit import Reader
 
 # Any other name that leads here is a web site's own, pointed at this machine to read the store.
@@ -28,7 +30,7 @@ _HEADERS = [
     ("Referrer-Policy", "no-referrer"),
     ("Cache-Control", "no-cache"),
 ]
-_STOP_SECONDS = 1
+_WARM_UP_SECONDS, _STOP_SECONDS = 2, 1
 
 
 def _application(store: Store) -> Starlette:
@@ -65,6 +67,8 @@ def serve_dashboard(store: Store, descriptor: int) -> Iterator[None]:
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
     try:
+        # The first visitor would otherwise wait while SciPy loads.
+        wait([changes.comparison(store)], _WARM_UP_SECONDS)
         yield
     finally:
         server.should_exit = True

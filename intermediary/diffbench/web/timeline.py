@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
+from diffbench.history.metrics import PEAK_MEMORY
 from diffbench.history.points import Point
 from diffbench.history.series import Timeline
 from diffbench.web import wording
@@ -36,7 +36,8 @@ def chart(line: Timeline) -> Chart | None:
     if not measured:
         return None
     ends = [max(value, 1) for _, summary in measured for value in (summary.q1, summary.q3)]
-    axis = LogAxis(ends, partial(wording.measure, metric=metric), upward=True)
+    unit, word = (2**20, "{:,g} MiB".format) if metric == PEAK_MEMORY else (1, wording.measure)
+    axis = LogAxis(ends, word, upward=True, unit=unit)
 
     def x(index: float) -> float:
         return round(100 * (index + 0.5) / len(points), 2)

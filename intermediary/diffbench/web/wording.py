@@ -17,7 +17,7 @@ _TONES = {
         *("failure", "invalid", "failing", "newly-wrong", "broken", "new-finding"),
     ),
     ("warn", "?"): ("undecided", "too-noisy"),
-    ("warn", "!"): ("abandoned", "interrupt"),
+    ("warn", "!"): ("abandoned", "interrupt", "still-failing"),
     ("warn", "▶"): ("running",),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}

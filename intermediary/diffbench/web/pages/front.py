@@ -49,5 +49,6 @@ def _changes(visit: Visit) -> View | None:
         view = changes.summary(visit.reader, max(left, 0) if visit.is_served else None)
     except TimeoutError:
         return None
-    kinds = groupby(view["differences"], lambda item: item[1].change)
+    news = (item for item in view["differences"] if item[0] not in ("too-noisy", "still-failing"))
+    kinds = groupby(news, lambda item: item[1].change)
     return view | {"differences": [one for _, kind in kinds for one in islice(kind, _CHANGES)]}

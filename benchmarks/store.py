@@ -40,7 +40,7 @@ TOOLS = [
     for name in ("jax", "manual", "pytorch", "tvm")
 ]
 FIRST_NIGHT = datetime(2020, 1, 1, tzinfo=UTC)
-WRITES, REPEATS = 3000, 7
+WRITES, REPEATS = 2000, 7
 
 
 def started(name: str, tools: list[Participant], mode: str = "MODE_TIMED") -> RunStarted:
@@ -132,20 +132,20 @@ def milliseconds(call: Callable[[], object]) -> tuple[float, float]:
     return 1e3 * (time.perf_counter() - wall), 1e3 * (time.process_time() - processor)
 
 
-def measure_writes(store: Store) -> None:
+def measure_writes(store: Store, model: str, kind: str) -> None:
     """As a live run makes them: a round, its analysis and its result, in one transaction."""
     first = started("writes", TOOLS[:1])
     first.run_id = f"{random.getrandbits(128):032x}"
     recorder, calls = store.add_run(first, Struct()), []
     for number in range(WRITES):
-        one = result(first.run_id, TOOLS[0].label, number + 1)
+        one = result(model, TOOLS[0].label, number + 1)
         round_ = RoundRecord(id=number, tool=one.tool, function="f", timings=one.timings)
         analysis = Analysis(round_id=number, benchmark=one.benchmark, verdict=one.verdict)
         events = [Event(round=round_), Event(analysis=analysis)]
         calls.append(partial(store.add_events, recorder, events, one))
     wall, processor = zip(*map(milliseconds, calls), strict=True)
     print(
-        f"writing a result: mean {statistics.fmean(wall):.3f} ms, median "
+        f"writing a result to {kind}: mean {statistics.fmean(wall):.3f} ms, median "
         f"{statistics.median(wall):.3f} ms ({statistics.fmean(processor):.3f} ms of processor)"
     )
 
@@ -176,7 +176,9 @@ def main() -> None:
             print(
                 f"{name}: {wall:.0f} ms ({processor:.0f} ms of processor; first {first[0]:.0f} ms)"
             )
-        measure_writes(store)
+        model = f"{random.getrandbits(64):x}"
+        for kind in ("a new series", "an old series"):
+            measure_writes(store, model, kind)
 
 
 if __name__ == "__main__":

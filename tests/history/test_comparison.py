@@ -213,4 +213,4 @@ def test_findings_merge_across_runs_and_have_a_status_in_each_version(store):
     assert (merged.id, merged.ids, merged.count) == ("a", {"a", "b", "c"}, 3)
     assert list(merged.versions.items()) == [("1.8", "seen"), ("1.9", "seen"), ("1.10", "fixed")]
     assert merged.status == "fixed"
-    assert store.artifacts(bugs.bug_of(store, "c").artifacts) == {"model.onnx": b"small"}
+    assert store.artifacts(merged.artifacts) == {"model.onnx": b"small"}

@@ -74,7 +74,7 @@ def test_a_store_of_the_first_schema_opens_whole(first):
             c.latest.eval,
             c.latest.tool.partition(":")[0],
             c.latest.outcome,
-            c.nanoseconds is not None,
+            bool(c.times),
         )
         for c in overview.grid(store, "")
     ] == [

@@ -99,11 +99,11 @@ def test_the_newest_name_goes_by_the_runs_date_and_not_by_its_arrival(store):
 
 
 def test_only_valid_results_of_timed_runs_have_times(store):
-    add(store, 0, result("a", 2), result("a", 3), result("a", 7, peak_memory_bytes=4096))
+    add(store, 0, result("a", 3), result("a", 2), result("a", 7, peak_memory_bytes=4096))
     add(store, 1, result("a", "wrong-result", message="off by one"), result("a", 5))
     add(store, 2, result("a"), mode="check")
     trials, mixed, checked = only_timeline(store).points
-    assert (trials.metrics["run"].median, trials.metrics["run"].trials) == (3e6, 3)
+    assert (trials.metrics["run"].median, trials.metrics["run"].trials) == (2e6, 3)
     assert trials.metrics["peak_memory"].median == 4096
     assert (mixed.verdict, mixed.message) == ("wrong-result", "off by one")
     assert (mixed.metrics["run"].median, mixed.metrics["run"].count) == (5e6, 21)
@@ -157,8 +157,8 @@ def test_the_grid_has_each_tools_latest_outcome_and_its_speed_beside_the_others(
     add(store, 4, eval="fuzz", mode="campaign")
     machine = next(iter(store.machines()))
     fuzz, ort, ov, tvm = overview.grid(store, machine)
-    assert (fuzz.latest.eval, fuzz.verdicts, fuzz.nanoseconds) == ("fuzz", {}, None)
-    assert (ort.slowdown, tvm.slowdown, ov.slowdown) == (pytest.approx(2), pytest.approx(2), None)
+    assert (fuzz.latest.eval, fuzz.verdicts, fuzz.times) == ("fuzz", {}, {})
+    assert {ort.times[key] / time for key, time in tvm.times.items()} == {1 / 4, 8 / 2}
     assert (ort.verdicts, ort.latest.outcome) == ({"ok": 3}, "success")
     assert (tvm.latest.outcome, tvm.latest.failure) == ("timeout", "run big: no answer in 5 s")
     assert (ov.latest.outcome, ov.latest.failure) == ("interrupt", "")

@@ -10,7 +10,6 @@ from sqlalchemy import select
 
 from diffbench.history import moments, points, tables
 from diffbench.history.store import Store
-from diffbench.sdk.errors import NotFound
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1.result_pb2 import Finding
 
@@ -97,14 +96,6 @@ def bugs(store: Store) -> list[Bug]:
     for bug in found.values():
         bug.sightings.sort(key=lambda sighting: sighting.started_at)
     return list(found.values())[::-1]
-
-
-def bug_of(store: Store, finding_id: str) -> Bug:
-    """Takes any of its IDs and aliases."""
-    for bug in bugs(store):
-        if finding_id in bug.ids:
-            return bug
-    raise NotFound(f"the store has no finding {finding_id!r}")
 
 
 def gravest(sightings: Iterable[Sighting]) -> list[Sighting]:

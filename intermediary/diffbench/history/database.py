@@ -87,6 +87,7 @@ def _url(location: str) -> URL:
 def _engine(url: URL) -> Engine:
     # With no limit on connections, readers can never keep the writer waiting for one.
     options: dict[str, Any] = {"max_overflow": -1, "json_deserializer": orjson.loads}
+    options["json_serializer"] = lambda value: orjson.dumps(value).decode()
     if url.drivername == "sqlite":
         # The driver begins a transaction at its first write, so a reader takes no lock.
         arguments = {"timeout": _LOCK_WAIT_SECONDS, "isolation_level": "IMMEDIATE"}
@@ -94,9 +95,23 @@ def _engine(url: URL) -> Engine:
         event.listen(engine, "connect", _sync_at_checkpoints)
         return engine
     try:
-        return create_engine(url, pool_pre_ping=True, client_encoding="utf8", **options)
+        engine = create_engine(url, pool_pre_ping=True, client_encoding="utf8", **options)
     except ImportError:
         raise BadInput("PostgreSQL needs a driver: pip install 'diffbench[postgres]'") from None
+    event.listen(engine, "connect", _tune_session)
+    return engine
+
+
+def _tune_session(connection: Any, record: object) -> None:
+    """Commits wait for no disk, as on SQLite. Compiling one of our queries outlasts running it.
+
+    A setting that the server's owner or the URL has chosen stays.
+    """
+    connection.execute(
+        "SELECT set_config(name, 'off', false) FROM pg_settings "
+        "WHERE name IN ('synchronous_commit', 'jit') AND source = 'default'"
+    )
+    connection.commit()
 
 
 def _sync_at_checkpoints(connection: sqlite3.Connection, record: object) -> None:

@@ -1,6 +1,5 @@
 """What makes results one series: their identifiers, as the store's rules read them."""
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -91,6 +90,4 @@ class Grouping:
 
 
 def _as_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return value if isinstance(value, str) else identity.canonical(value)

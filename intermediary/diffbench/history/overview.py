@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import geometric_mean
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, select
@@ -23,11 +22,6 @@ class Cell(NamedTuple):
     latest: Entrant
     # The latest verdict of each series, counted. Empty for a campaign.
     verdicts: Counter[Verdict]
-    # The geometric mean of the latest valid times, if there are any.
-    nanoseconds: float | None
-    # The same of each time over the quickest tool's, so at least 1. Workloads that no other tool
-    # has a time for are left out, and it is None if none remains.
-    slowdown: float | None
     # The latest valid time of each workload.
     times: dict[str, float]
 
@@ -54,19 +48,15 @@ def grid(store: Store, machine: str, *conditions: ColumnElement[bool]) -> list[C
     newest = {(names[entrant.eval_id], entrant.tool_key): entrant for entrant in entrants}
     verdicts: defaultdict[tuple[str, str], Counter[Verdict]] = defaultdict(Counter)
     times: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-    rivals = defaultdict(list)
     for one in series.latest(store, tables.series.c.machine == machine, *conditions):
         cell = names.get(one.eval_id, one.eval), one.tool_key
         verdicts[cell][one.latest.verdict] += 1
         if metric := one.latest.metric:
-            times[cell][one.workload] = time = max(one.latest.metrics[metric].median, 1)
-            rivals[one.workload].append(time)
-    cells = []
-    for cell, entrant in newest.items():
-        own = times[cell]
-        ratios = [time / min(rivals[key]) for key, time in own.items() if rivals[key][1:]]
-        means = (geometric_mean(values) if values else None for values in ([*own.values()], ratios))
-        cells.append(Cell(entrant._replace(eval=cell[0]), verdicts[cell], *means, times=own))
+            times[cell][one.workload] = max(one.latest.metrics[metric].median, 1)
+    cells = (
+        Cell(entrant._replace(eval=cell[0]), verdicts[cell], times[cell])
+        for cell, entrant in newest.items()
+    )
     return sorted(cells, key=lambda cell: (cell.latest.eval, cell.latest.tool))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Table, insert, update
+from sqlalchemy import Connection, Table, insert, select, update
 
 from diffbench.history import contents, metrics, moments, tables
 from diffbench.history.database import insert_if_new
@@ -46,6 +46,8 @@ class Recorder:
         self._tools = {t.label: (tool_identifiers(t), t.description.version) for t in started.tools}
         self._standings = Standings(started)
         self._position = 0
+        # Most runs continue old series, and are spared a statement for each result.
+        self._stored_series: set[str] = set()
 
     def begin(self, connection: Connection, options: Struct) -> bool:
         """Whether the run is new. Raises BadInput if the bytes behind an identifier changed."""
@@ -70,6 +72,8 @@ class Recorder:
         if participants := self.participants():
             connection.execute(insert(tables.participants), participants)
         self.add(connection, [Event(started=started)], [])
+        old = select(tables.series.c.id).filter_by(machine=self._machine, eval_id=started.eval_id)
+        self._stored_series.update(connection.scalars(old))
         return True
 
     def participants(self) -> list[Row]:
@@ -151,7 +155,8 @@ class Recorder:
 
     def _add_results(self, connection: Connection, results: Sequence[Result]) -> None:
         series, rows = zip(*map(self.rows_of, results), strict=True)
-        _add_new(connection, tables.series, {row["id"]: row for row in series})
+        new = {row["id"]: row for row in series if row["id"] not in self._stored_series}
+        _add_new(connection, tables.series, new)
         connection.execute(_ADD_RESULTS, rows)
         for result, row in zip(results, rows, strict=True):
             if _VERDICTS[result.verdict].accuses:

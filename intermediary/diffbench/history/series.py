@@ -15,11 +15,10 @@ from diffbench.sdk.errors import BadInput, NotFound
 from diffbench.sdk.identity import machine_name
 from diffbench.v1.history_pb2 import SeriesFilter
 
-_EXTRA = (
-    *tables.runs.c["eval", "eval_id"],
-    *tables.series.c["machine", "workload_key", "tool_key"],
-)
-_EVAL, _EVAL_ID, _MACHINE, _WORKLOAD, _TOOL_KEY = range(-len(_EXTRA), 0)
+# A row has these columns, and then those of its series.
+_COLUMNS = (*points.COLUMNS, *tables.runs.c["eval", "eval_id"])
+_OF_SERIES = ("machine", "workload_key", "tool_key")
+_EVAL, _EVAL_ID, _MACHINE, _WORKLOAD, _TOOL_KEY = range(-5, 0)
 # Far below either database's limit on the parameters of a statement.
 _IDS_AT_ONCE = 500
 
@@ -88,13 +87,12 @@ def timelines(store: Store, ids: Sequence[str], metric: str = "") -> list[Timeli
     """Looks for change points in `metric`, or else in each series' own timing."""
     grouping, results, series = store.grouping(), tables.results, tables.series
     stored = sorted({member for key in ids for member in grouping.members_of(key) if key.isalnum()})
+    joined = series.join(results).join(tables.runs)
     rows, identifiers = defaultdict(list), {}
     with store.reading() as connection:
         for start in range(0, len(stored), _IDS_AT_ONCE):
             chosen = series.c.id.in_(stored[start : start + _IDS_AT_ONCE])
-            query = select(*points.COLUMNS, *_EXTRA).select_from(
-                series.join(results).join(tables.runs)
-            )
+            query = select(*_COLUMNS, *series.c[_OF_SERIES]).select_from(joined)
             for row in connection.execute(query.where(chosen)).all():
                 rows[grouping.series_of(row[points.SERIES_ID])].append(row)
             for key, value in connection.execute(
@@ -151,15 +149,14 @@ def _latest_rows(
     store: Store, grouping: Grouping, conditions: Sequence[ColumnElement[bool]]
 ) -> dict[str, list[Row]]:
     """Two look-ups in an index for each series, however many results it has."""
-    series, results, other = tables.series, tables.results, tables.results.alias()
-    newest = select(func.max(other.c.at)).where(other.c.series_id == series.c.id)
-    is_latest = and_(
-        results.c.series_id == series.c.id,
-        results.c.at == newest.correlate(series).scalar_subquery(),
-    )
-    # Every series has a result. Outer joins only keep SQLite from starting at the largest table.
+    # The offset and the outer joins select nothing. They keep each database's planner from
+    # starting anywhere but at the chosen series.
+    series = select(*tables.series.c["id", *_OF_SERIES]).where(*conditions).offset(0).subquery()
+    results, other = tables.results, tables.results.alias()
+    newest = select(func.max(other.c.at)).where(other.c.series_id == series.c.id).correlate(series)
+    is_latest = and_(results.c.series_id == series.c.id, results.c.at == newest.scalar_subquery())
     joined = series.outerjoin(results, is_latest).outerjoin(tables.runs)
-    query = select(*points.COLUMNS, *_EXTRA).select_from(joined).where(*conditions)
+    query = select(*_COLUMNS, *series.c[_OF_SERIES]).select_from(joined)
     rows = defaultdict(list)
     with store.reading() as connection:
         for row in connection.execute(query).all():

@@ -87,8 +87,8 @@ class Store:
 
     def machines(self) -> dict[str, Machine]:
         """By ID, the most recently used first."""
-        machines, used = tables.machines, tables.participants
-        latest = select(func.max(used.c.at)).where(used.c.machine == machines.c.id)
+        machines, runs = tables.machines, tables.runs
+        latest = select(func.max(runs.c.started_at)).where(runs.c.machine == machines.c.id)
         query = select(machines).order_by(latest.scalar_subquery().desc().nulls_last())
         with self.reading() as connection:
             found = {key: Machine.FromString(text) for key, text in connection.execute(query)}
@@ -127,7 +127,9 @@ class Store:
     def run_id(self, prefix: str) -> str:
         """The whole ID of the one run whose ID starts so."""
         ids = tables.runs.c.id
-        query = select(ids).where(ids.startswith(prefix, autoescape=True)).order_by(ids).limit(2)
+        # The index serves only a whole ID.
+        is_match = ids == prefix.lower() if prefix[31:] else ids.startswith(prefix.lower())
+        query = select(ids).where(is_match).order_by(ids).limit(2)
         with self.reading() as connection:
             found: Sequence[str] = connection.scalars(query).all() if prefix.isalnum() else []
         if not found:

@@ -64,6 +64,7 @@ runs = Table(
     Column("machine", String(16), nullable=False, server_default=""),
     Column("counters", JSON),
     Column("counted_at", DateTime),
+    Index("ix_runs_machine", "machine", "started_at"),
 )
 
 participants = Table(

@@ -103,12 +103,13 @@ class Client:
             return list(self._stub.ListRuns(pb.ListRunsRequest(limit=limit)).runs)
 
     def log(self, run_id: str) -> list[pb.Event]:
+        request = pb.ReadLogRequest(run_id=encodable(run_id))
         with _translated():
-            return [item.event for item in self._stub.ReadLog(pb.ReadLogRequest(run_id=run_id))]
+            return [item.event for item in self._stub.ReadLog(request)]
 
     def results(self, run_id: str) -> list[pb.ListResultsResponse]:
         with _translated():
-            return list(self._stub.ListResults(pb.ListResultsRequest(run_id=run_id)))
+            return list(self._stub.ListResults(pb.ListResultsRequest(run_id=encodable(run_id))))
 
     def findings(self, run_id: str = "", *, with_artifacts: bool = False) -> list[Finding]:
         request = pb.ListFindingsRequest(run_id=run_id, with_artifacts=with_artifacts)

@@ -9,6 +9,8 @@ from diffbench.sdk.values import encode_struct
 from diffbench.v1.history_pb2 import Machine
 from diffbench.v1.result_pb2 import BenchmarkCase, Participant
 
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
+
 _MACHINE_FIELDS = ("cpu", "cores", "memory_gib", "os", "architecture")
 _MACHINE_DIGITS = 12
 
@@ -18,8 +20,7 @@ def digest(identifiers: Mapping[str, object]) -> str:
 
     Stored keys and finding IDs depend on this form, so it must never change.
     """
-    canonical = json.dumps(identifiers, sort_keys=True, separators=(",", ":"), allow_nan=False)
-    return hashlib.sha256(canonical.encode()).hexdigest()
+    return hashlib.sha256(canonical(identifiers).encode()).hexdigest()
 
 
 def benchmark_case(

@@ -19,7 +19,7 @@ Entry = dict[str, Any]
 _FAULTS = ("newly-wrong", "broken", "new-finding", "slower")
 # Of each change, the rows listed without --all. Faults and good news are listed in full.
 _MOST_ROWS = {"too-noisy": 10, "only-before": 10, "only-after": 10, "still-failing": 0, "same": 0}
-_HEADER = ("change", "name", "tool", "metric", "before", "after", "by", "id", "remark")
+_HEADER = ("change", "name", "tool", "metric", "before", "after", "by", "interval", "id", "message")
 
 
 def main(arguments: Namespace) -> int:
@@ -115,21 +115,13 @@ def _row(entry: Entry) -> list[str]:
         if entry["unit"] == "bytes":
             change = {"slower": "larger", "faster": "smaller"}.get(change, change)
         sides = [amount(metric, entry[side]) for side in ("before", "after")]
-        by, remark = shift(entry["ratio"]), f"{shift(entry['low'])} to {shift(entry['high'])}"
+        shifts = [shift(entry["ratio"]), f"{shift(entry['low'])} to {shift(entry['high'])}"]
     else:
         absent = "no result" if entry["series"] and not change.startswith("only") else ""
         sides = [entry[f"{side}_verdict"] or absent for side in ("before", "after")]
-        by, remark = "", brief(entry["message"])
+        shifts = ["", ""]
     change += " (known)" * (entry["status"] == "known")
     name = entry["name"] if entry["series"] else f"{entry['eval']}: {entry['name']}"
-    shows_id = entry["status"] or not entry["series"]
-    return [
-        change,
-        name,
-        entry["tool"],
-        metric or "",
-        *sides,
-        by,
-        entry["id"] * bool(shows_id),
-        remark,
-    ]
+    key = entry["id"] if entry["status"] or not entry["series"] else ""
+    message = "" if metric else brief(entry["message"])
+    return [change, name, entry["tool"], metric or "", *sides, *shifts, key, message]

@@ -33,6 +33,7 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("machine", sa.String(16), nullable=False, server_default=""))
     op.add_column("runs", sa.Column("counters", sa.JSON))
     op.add_column("runs", sa.Column("counted_at", sa.DateTime))
+    op.create_index("ix_runs_machine", "runs", ["machine", "started_at"])
     op.drop_index("ix_results_run_id")
     op.rename_table("results", "old_results")
     _create_tables()

@@ -79,7 +79,8 @@ def vertices(xp: Arrays, theta: Array, hand: Hand) -> Array:
     relatives = hand.base_relatives @ joint_rotations(xp, theta, len(hand.parents))
     bones = chain(xp, relatives, hand.parents) @ hand.inverse_base_absolutes
     placed = (global_rotation(xp, theta) * hand.mirror) @ bones[:, :3]
-    return skinning_features(hand).T @ placed.mT.reshape(-1, 3) + theta[3:6]
+    # With the pose on the left, all of its tangents stack into one matrix product.
+    return (xp.moveaxis(placed, 0, 1).reshape(3, -1) @ skinning_features(hand)).T + theta[3:6]
 
 
 def blend(at_vertices: Array, corners: Array, us: Array) -> Array:

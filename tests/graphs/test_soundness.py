@@ -1,26 +1,17 @@
 """The judge on generated models, run by a real runtime: as they are, and with planted errors."""
 
 import numpy as np
-import onnxruntime
 import pytest
+from benchmarks.sensitivity import scaled
+from benchmarks.validity import run
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as Unimplemented
 
 from diffbench.graphs.dtypes import NATIVE
-from diffbench.graphs.ir import Case, Node
 from diffbench.graphs.judge import Judge
 from diffbench.graphs.operators import OPERATORS
-from diffbench.graphs.serde import to_model
 from diffbench.graphs.settings import GeneratorSettings, operator_set
 from diffbench.graphs.strategies.dice import generate
-
-
-def run(case):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(to_model(case.graph).SerializeToString(), options)
-    return session.run(None, dict(case.feeds))
 
 
 def cases(count, dtype="float32"):
@@ -31,18 +22,6 @@ def cases(count, dtype="float32"):
         attrs = [node.attrs for node in case.graph.nodes]
         if not any("dilations" in a and "SAME" in a.get("auto_pad", "") for a in attrs):
             yield case
-
-
-def scaled(case, position, factor):
-    """The case with one node's first output multiplied by `factor`."""
-    graph, node = case.graph, case.graph.nodes[position]
-    faulty = (
-        node._replace(outputs=("unscaled", *node.outputs[1:])),
-        Node("Mul", ("unscaled", "factor"), node.outputs[:1]),
-    )
-    nodes = (*graph.nodes[:position], *faulty, *graph.nodes[position + 1 :])
-    constants = {**graph.constants, "factor": np.array(factor, np.float32)}
-    return Case(graph._replace(nodes=nodes, constants=constants), case.feeds)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

@@ -123,7 +123,17 @@ def test_our_eval_and_our_tool_pass_each_other_through_stdio(cli, dialect):
     }
 
 
-def test_stdio_eval_does_not_fail_in_silence(cli):
-    done = cli("stdio", "eval", "lse", "--", "-n", "-4")
+@pytest.mark.parametrize("flags", [["--", "-n", "-4"], ["--", "--quik"], ["--quick"]])
+def test_stdio_eval_does_not_fail_in_silence(cli, flags):
+    done = cli("stdio", "eval", "lse", *flags)
     assert done.returncode == 2
     assert json.loads(done.stdout)["kind"] == "error"
+
+
+def test_an_interrupted_stdio_eval_says_so_before_its_end(cli):
+    command = cli.command("stdio", "eval", "hello", "--dialect", "original")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as asker:
+        assert json.loads(asker.stdout.readline())["kind"] == "define"
+        asker.terminate()
+        assert json.loads(asker.stdout.readline())["kind"] == "error"
+    assert asker.returncode == 130

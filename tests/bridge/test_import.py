@@ -9,6 +9,10 @@ from diffbench.sdk.verdicts import outcome_name
 
 EVALUATE = {"id": 1, "kind": "evaluate", "module": "m", "function": "f", "description": "n=1"}
 ANSWERED = [{"message": EVALUATE}, {"response": {"id": 1, "success": True}}]
+ORIGINAL = {
+    "message": {"id": 1, "kind": "evaluate", "module": "m", "name": "f"},
+    "response": {"id": 1, "output": 2},
+}
 
 
 def lines(entries):
@@ -42,6 +46,8 @@ def test_a_log_is_imported_once_with_its_timings(cli, format_):
         ),
         ([ANSWERED[0], {"response": {"id": 1, "success": False}}], "failure"),
         ([*ANSWERED, {"message": EVALUATE | {"id": 2}}], "error"),
+        ([ORIGINAL, {"message": {"id": 2, "kind": "end"}}], "success"),
+        ([ORIGINAL], "error"),
     ],
 )
 def test_the_outcome_is_read_from_a_trimmed_log(entries, outcome):

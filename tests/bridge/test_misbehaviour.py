@@ -1,11 +1,20 @@
 """A tool or an eval that breaks the protocol gives the right outcome, and a log that parses."""
 
+import io
 import json
 import signal
 import subprocess
 
 import psutil
 import pytest
+
+from diffbench.intermediary import job
+from diffbench.intermediary.bridge.transcripts import CurrentTranscript
+from diffbench.intermediary.hosting import Bridging, host_eval, host_tool
+from diffbench.intermediary.registry import Registry
+from diffbench.intermediary.service import serve_intermediary
+from diffbench.sdk.client import Client
+from diffbench.sdk.verdicts import outcome_name
 
 GREETED = ["<", {"id": 0}, "<", {"id": 1, "success": True}, "<"]
 ASKED = [
@@ -14,20 +23,36 @@ ASKED = [
     *({"id": 2, "kind": "evaluate", "module": "hello", "function": "square", "input": 2.0}, "<"),
 ]
 ORIGINAL_EVALUATE = {"id": 3, "kind": "evaluate", "module": "hello", "name": "double", "input": 1}
-STATUS = {"error": 1, "undefined": 2, "failure": 3, "invalid": 4, "timeout": 5}
+ANY_PORT = "127.0.0.1:0"
 
 
 def always(answer):
     return [*GREETED, *(step for id_ in range(2, 20) for step in (answer | {"id": id_}, "<"))]
 
 
-def outcome_and_log(cli, eval_, tool, outcome):
-    flags = ["--timeout", 3 if outcome == "timeout" else 60, "-o", "log", "--log-format", "current"]
-    (run,) = cli.json("run", "--eval", eval_, "--tool", tool, *flags, status=STATUS[outcome])[
-        "runs"
-    ]
-    assert run["outcome"] == outcome
-    return run, list(map(json.loads, (cli.folder / "log").read_text().splitlines()))
+@pytest.fixture
+def outcome_and_log(tmp_path, monkeypatch):
+    """The services run in this process, which spares each case the start of four others."""
+
+    def run(eval_, tool, outcome):
+        if outcome == "timeout":
+            monkeypatch.setattr(job, "_EVAL_SECONDS", 0)
+        seconds, log = 3 if outcome == "timeout" else 60, io.BytesIO()
+        with (
+            host_eval(eval_, ANY_PORT, Bridging()) as asker,
+            host_tool(tool, ANY_PORT, Bridging()) as answerer,
+            serve_intermediary(
+                Registry({eval_: [asker]}, {tool: answerer}), f"{tmp_path}/db", ANY_PORT
+            ) as address,
+            Client(address) as client,
+        ):
+            transcript = CurrentTranscript(log)
+            for event in client.run(eval_, [tool], timeout_seconds=seconds, whole_rounds=True):
+                transcript.write(event)
+        assert outcome_name(event.finished.outcome) == outcome
+        return event.finished.message, list(map(json.loads, log.getvalue().splitlines()))
+
+    return run
 
 
 @pytest.mark.parametrize(
@@ -44,10 +69,10 @@ def outcome_and_log(cli, eval_, tool, outcome):
         ([*GREETED, {"id": 2, "output": 1}], "error", "--dialect original"),
     ],
 )
-def test_a_tool_that_does_not_answer(cli, recite, steps, outcome, cause):
+def test_a_tool_that_does_not_answer(outcome_and_log, recite, steps, outcome, cause):
     tool = recite("tool", *steps)
-    run, log = outcome_and_log(cli, "hello", tool.command, outcome)
-    assert cause in run["message"]
+    message, log = outcome_and_log("hello", tool.command, outcome)
+    assert cause in message
     assert log[-1]["message"]["kind"] == ("evaluate" if len(steps) > 1 else "define")
     assert not psutil.pid_exists(tool.pid)
 
@@ -60,8 +85,8 @@ def test_a_tool_that_does_not_answer(cli, recite, steps, outcome, cause):
         (always({"success": True, "output": float("nan")}), "invalid"),
     ],
 )
-def test_a_tool_that_answers_badly(cli, recite, steps, outcome):
-    _, log = outcome_and_log(cli, "hello", recite("tool", *steps).command, outcome)
+def test_a_tool_that_answers_badly(outcome_and_log, recite, steps, outcome):
+    _, log = outcome_and_log("hello", recite("tool", *steps).command, outcome)
     assert "response" in log[-1]
 
 
@@ -77,17 +102,37 @@ def test_a_tool_that_answers_badly(cli, recite, steps, outcome):
         ([*ASKED, ORIGINAL_EVALUATE, "<", "exit 0"], "error", '"end"'),
     ],
 )
-def test_an_eval_that_does_not_end_well_is_no_success(cli, recite, steps, outcome, cause):
+def test_an_eval_that_does_not_end_well_is_no_success(
+    outcome_and_log, recite, steps, outcome, cause
+):
     asker = recite("eval", *steps)
-    run, log = outcome_and_log(cli, asker.command, "manual", outcome)
-    assert cause in run["message"]
+    message, log = outcome_and_log(asker.command, "manual", outcome)
+    assert cause in message
     assert len(steps) == 1 or log[5]["response"]["output"] == 4
     assert not psutil.pid_exists(asker.pid)
 
 
-def test_a_missing_program_is_named(cli):
-    run, _ = outcome_and_log(cli, "hello", "./absent --flag", "error")
-    assert "./absent --flag failed: it could not be started" in run["message"]
+def test_a_missing_program_is_named(outcome_and_log):
+    message, _ = outcome_and_log("hello", "./absent --flag", "error")
+    assert "./absent --flag failed: it could not be started" in message
+
+
+@pytest.mark.parametrize("side", ["eval", "tool"])
+def test_a_child_left_behind_is_ended_and_hides_no_death(outcome_and_log, side):
+    command = "sh -c 'sleep 600 & exit 3'"
+    pair = (command, "manual") if side == "eval" else ("hello", command)
+    assert "exited with status 3" in outcome_and_log(*pair, "error")[0]
+
+
+def test_the_child_of_a_script_gets_time_to_stop(outcome_and_log, tmp_path):
+    script = tmp_path / "script"
+    script.write_text(f"(trap 'sleep .2; touch {script}.done' TERM; echo garbage; sleep 600); :")
+    outcome_and_log("hello", f"sh {script}", "error")
+    assert script.with_suffix(".done").exists()
+
+
+def test_a_timeout_has_its_status(cli):
+    assert cli("run", "--eval", "hello", "--tool", "sleep 600", "--timeout", 0.1).returncode == 5
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
@@ -104,7 +149,8 @@ def test_ending_the_run_ends_a_stuck_tool(cli, recite, ending):
     assert not stuck.is_running()
     if ending == signal.SIGINT:
         assert command.returncode == 6
-        assert json.loads((cli.folder / "log").read_text())[0]["response"]["success"]
+        (defined,) = json.loads((cli.folder / "log").read_text())
+        assert defined["response"]["success"]
 
 
 def test_no_request_makes_an_intermediary_start_a_command(remote):

@@ -15,6 +15,22 @@ def test_each_eval_takes_the_flags_that_it_has():
     assert lse.options == {"n": [5, 7], "min_seconds": 0.5, "quick": True, "seed": 3}
     assert (lse.service, command.service) == ("lse", f"./eval 'a b' {' '.join(flags)}")
     assert len(choose(["autodiff"], [])) == 12
+    assert [choice.options for choice in choose(["autodiff --quick"], [])] == [{"quick": True}] * 12
+
+
+def test_two_flags_may_have_the_same_value():
+    det, lse = choose(["det", "lse"], ["-l", "5", "-n", "5", "--min", "-2"])
+    assert (det.options, lse.options) == ({"l": [5]}, {"n": [5], "min": -2})
+
+
+def test_help_covers_every_eval_of_the_run(capsys):
+    with pytest.raises(SystemExit):
+        choose(["autodiff"], ["--help"])
+    assert capsys.readouterr().out.count("usage:") == 12
+
+
+def test_a_mistyped_flag_is_an_error_and_not_undefined(cli):
+    assert "--timout" in cli.refusal("run", "--eval", "hello", "--timout", 3, status=1)
 
 
 @pytest.mark.parametrize(
@@ -22,6 +38,7 @@ def test_each_eval_takes_the_flags_that_it_has():
     [
         ("lse", ["--min-rums", "3"], "takes --min-rums 3"),
         ("lse", ["-n", "many"], "invalid int value"),
+        ("gmm", ["-n", "5", "7"], "unrecognized arguments: 7"),
         ("lse -q", [], "unrecognized"),
         ("lsq", ["--quick"], "unknown eval 'lsq'"),
         ("./eval 'a", [], "no closing quotation"),

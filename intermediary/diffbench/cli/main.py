@@ -7,11 +7,8 @@ import sys
 
 from diffbench.cli import exits
 from diffbench.cli.output import complain
-from diffbench.cli.parser import build_parser, parse
+from diffbench.cli.parser import RUN_EXITS, build_parser, parse
 from diffbench.sdk.errors import BadInput, BenchFailure
-
-# GradBench's statuses for `error` and `interrupt`.
-_RUN_EXITS = {exits.BAD_INPUT: 1, exits.BENCH_FAILED: 1, exits.INTERRUPTED: 6}
 
 
 def main() -> int:
@@ -51,4 +48,4 @@ def main() -> int:
         # Python's own status would be 1, which scripts read as "a fault was found".
         sys.excepthook(*sys.exc_info())
         status = exits.BENCH_FAILED
-    return _RUN_EXITS[status] if arguments.command == "run" else status
+    return RUN_EXITS[status] if arguments.command == "run" else status

@@ -1,11 +1,14 @@
 """Puts the command line's grammar together."""
 
+import json
 from argparse import ArgumentParser, Namespace
 from typing import NoReturn
 
 from diffbench.cli import exits
 from diffbench.cli.grammar import graphs, history, latency, services, web
 
+# GradBench's statuses for `error` and `interrupt`. To it, 2 means `undefined`.
+RUN_EXITS = {exits.BAD_INPUT: 1, exits.BENCH_FAILED: 1, exits.INTERRUPTED: 6}
 _COMMANDS = [
     command for group in (graphs, latency, history, web, services) for command in group.COMMANDS
 ]
@@ -34,9 +37,21 @@ def build_parser() -> ArgumentParser:
 
 def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
     """In `run` and `stdio`, what follows `--` is for the eval."""
-    if words[:1] not in (["run"], ["stdio"]) or "--" not in words:
-        return parser.parse_args(words)
-    cut = words.index("--")
-    arguments = parser.parse_args(words[:cut])
-    arguments.eval_flags = words[cut + 1 :]
+    has_flags = words[:1] in (["run"], ["stdio"]) and "--" in words
+    cut = words.index("--") if has_flags else len(words)
+    try:
+        arguments = parser.parse_args(words[:cut])
+    except SystemExit as refusal:
+        if refusal.code and words[:1] == ["run"]:
+            refusal.code = RUN_EXITS[exits.BAD_INPUT]
+        if refusal.code and words[:1] == ["stdio"] and "eval" in words[:cut]:
+            fail_under_gradbench("bad command line; an eval's own flags follow --")
+        raise
+    if has_flags:
+        arguments.eval_flags = words[cut + 1 :]
     return arguments
+
+
+def fail_under_gradbench(reason: str) -> None:
+    """GradBench ignores an eval's exit status, but fails on a message that it does not know."""
+    print(json.dumps({"kind": "error", "error": reason}), flush=True)

@@ -87,10 +87,12 @@ def _run_all(pairs: list[_Pair], arguments: Namespace) -> list[_Pair]:
                 raise
             was_interrupted, pair.message = False, str(error)
         except KeyboardInterrupt:
-            was_interrupted, pair.outcome = True, result_pb2.OUTCOME_INTERRUPT
+            was_interrupted = True
         if pair.message:
             complain(pair.message)
         if was_interrupted:
+            # Even if the pair was just ending: the rest of the matrix has not been run.
+            pair.outcome = result_pb2.OUTCOME_INTERRUPT
             return pairs[:count]
     return pairs
 

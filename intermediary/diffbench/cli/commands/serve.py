@@ -18,8 +18,9 @@ from diffbench.sdk.machine import cores
 def main(arguments: Namespace) -> int:
     if (arguments.kind == "bench") == bool(arguments.name):
         raise BadInput("use serve bench, serve tool NAME or serve eval NAME")
-    if arguments.name and arguments.dashboard is not None:
-        raise BadInput("--dashboard is for serve bench")
+    for flag in ("dashboard", "tool", "jobs", "db"):
+        if arguments.name and getattr(arguments, flag) not in (None, "", []):
+            raise BadInput(f"--{flag} is for serve bench")
     host = host_tool if arguments.kind == "tool" else host_eval
     service = (
         host(arguments.name, arguments.listen, Bridging(arguments.dialect))

@@ -112,7 +112,7 @@ class _Conversation:
         if not self._has_asked:
             raise Garbled("it ended without asking the tool anything")
         if self._owes_end:
-            raise Garbled('it ended without the original dialect\'s "end"')
+            raise Garbled(reading.NO_END)
 
     def _close_when_stopped(self) -> None:
         self._session.stopping.wait()

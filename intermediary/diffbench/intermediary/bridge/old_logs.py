@@ -59,6 +59,7 @@ class _Reader:
         self._asked: reading.Start | reading.Define | reading.Evaluate | None = None
         self._evaluated: dict[reading.Id, tuple[reading.Evaluate, RoundRecord]] = {}
         self._outcomes = {pb.OUTCOME_SUCCESS}
+        self._owes_end = False
 
     def take(self, entry: _Entry) -> None:
         if entry.message is entry.response is None:
@@ -82,6 +83,9 @@ class _Reader:
             # A log does not tell a timeout from a death.
             finished.outcome = pb.OUTCOME_ERROR
             finished.message = f"message {self._asked.id!r} got no answer"
+        elif self._owes_end:
+            finished.outcome = pb.OUTCOME_ERROR
+            finished.message = reading.NO_END
         self._run.events.append(Event(elapsed_nanoseconds=self._now, finished=finished))
         return self._run
 
@@ -92,6 +96,7 @@ class _Reader:
             case reading.Analysis():
                 self._analyse(message)
             case reading.End(validations):
+                self._owes_end = False
                 for analysis in validations:
                     self._analyse(analysis)
 
@@ -115,6 +120,7 @@ class _Reader:
             verdict, outcome = Verdict.ERROR, pb.OUTCOME_FAILURE
             record.function, record.description = asked.function, asked.description or ""
             self._evaluated[asked.id] = asked, record
+            self._owes_end |= asked.is_original
         if refusal := response.refusal:
             record.failure.CopyFrom(Failure(verdict=verdict.wire, message=refusal))
             self._outcomes.add(outcome)

@@ -5,6 +5,7 @@ import queue
 import signal
 import subprocess
 import threading
+import time
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from diffbench.sdk.wire import MAX_MESSAGE_BYTES
 
 # For a peer to leave once its input is closed, and again once it is told to.
 _GRACE_SECONDS = 1.0
+_POLLS = 50
 
 
 class Peer:
@@ -94,8 +96,12 @@ class Process(Peer):
             )
         except OSError as error:
             raise Garbled(f"it could not be started: {error.strerror}") from None
+        # The group is ended once: after that, its number may be another's.
+        self._has_group = True
+        self._ending_group = threading.Lock()
         assert self._process.stdin and self._process.stdout
         super().__init__(self._process.stdout, self._process.stdin)
+        threading.Thread(target=self._sweep, daemon=True).start()
 
     def ending(self, seconds: float | None = _GRACE_SECONDS) -> str:
         self._outbox.put(b"")
@@ -107,11 +113,26 @@ class Process(Peer):
 
     def close(self) -> None:
         super().close()
-        # `docker run` passes the first of these on to its container.
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, number)
-            self.ending()
+        self._end_group()
+        self.ending()
+
+    def _sweep(self) -> None:
+        """What a dead peer leaves running holds its output open, and would pass for a hang."""
+        self._process.wait()
+        # A filter such as `tee` may have a line still to pass on.
+        time.sleep(_GRACE_SECONDS)
+        self._end_group()
+
+    def _end_group(self) -> None:
+        # `docker run` passes SIGTERM on to its container, and may outlive a script that started it.
+        with self._ending_group, suppress(ProcessLookupError, PermissionError):
+            if self._has_group:
+                self._has_group = False
+                os.killpg(self._process.pid, signal.SIGTERM)
+                for _ in range(_POLLS):
+                    time.sleep(_GRACE_SECONDS / _POLLS)
+                    os.killpg(self._process.pid, 0)
+                os.killpg(self._process.pid, signal.SIGKILL)
 
 
 class Peers:

@@ -15,12 +15,12 @@ Id = int | str
 T = TypeVar("T")
 # Some tools give a fraction. The bound is thirty years, and keeps it within 64 bits.
 Nanoseconds = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
+NO_END = 'it ended without the original dialect\'s "end"'
 _REPETITION = ("min_runs", "min_seconds")
 
 
 class Start(msgspec.Struct):
     id: Id
-    eval: str | None = None
 
 
 class Define(msgspec.Struct):

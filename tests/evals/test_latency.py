@@ -93,6 +93,10 @@ def test_faults_are_stored_once_and_the_rest_goes_on(remote, bench, scaffold, cl
     assert len(bench.results(report["run"])) == 3 + 2 * 5
     accused = [report["cases"][0]["tools"][label] for label in faults]
     assert not any(tool["timings"] for tool in accused)
+    checked = remote.json("check", "relu.onnx", *tools(faults[0]), status=1)
+    for run, expected in [(report, accused), (checked, accused[:1])]:
+        compared = {d.id for d in bench.compare("", run["run"]).differences}
+        assert compared >= {tool["id"] for tool in expected}
     assert cli("mark", *(tool["id"] for tool in accused)).returncode == 0
     done = remote(*command)
     assert done.returncode == 0 and f"crash (known, ID {accused[0]['id']})" in done.stdout
@@ -139,6 +143,8 @@ def test_a_bad_case_is_named_and_the_others_are_timed(remote, scaffold):
     done = remote("latency", suite, *tools("onnxruntime"), *QUICK)
     assert done.returncode == 2 and "case 'relu': the model has no dimension 'm'" in done.stderr
     assert done.stdout.splitlines()[1].split()[:3] == ["sine", "onnxruntime", "ok"]
+    suite.write_text(suite.read_text().replace("m = 3", "n = 3"))
+    assert remote("latency", suite, *tools("onnxruntime"), *QUICK).returncode == 0
 
 
 def test_other_bytes_under_the_same_id_are_refused(remote, scaffold, write_model):

@@ -29,13 +29,14 @@ class Postgres:
         options = f"-k {self._folder} -c listen_addresses= -c fsync=off"
         self._run("pg_ctl", action, "--wait", "--mode=fast", "--log=log", "--options", options)
 
-    def new_database(self):
+    def new_store(self):
+        """In a schema of its own, since a database takes hundreds of files to make and remove."""
         import psycopg
 
         name = f"store{next(self._numbers)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url('postgres')}&options=-csearch_path%3D{name}"
 
     def url(self, name, user="tester"):
         return f"postgresql://{user}@/{name}?host={self._folder}"
@@ -67,7 +68,7 @@ def postgres():
 def location(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "résultats 100%.db")
-    return request.getfixturevalue("postgres").new_database()
+    return request.getfixturevalue("postgres").new_store()
 
 
 @pytest.fixture

@@ -26,20 +26,21 @@ def timed(day, label="ort", **milliseconds):
     return [result(name, jitter(ms, f"{name}{day}"), label) for name, ms in milliseconds.items()]
 
 
-def fuzz(store, day, version, *findings):
+def fuzz(store, day, version, *findings, label=""):
     events = [
         Event(finding=Finding(tool="ort", tool_version=version, count=1, **{"title": f["id"]} | f))
         for f in findings
     ]
     tools = [tool(version=version)]
-    return add(store, day, events=events, tools=tools, eval="fuzz", mode="campaign")
+    return add(store, day, events=events, tools=tools, eval="fuzz", mode="campaign", label=label)
 
 
-def replay(store, day, version, **verdicts):
+def replay(store, day, version, label="", **verdicts):
     results = [result(f"model of {key}", verdict) for key, verdict in verdicts.items()]
     for key, one in zip(verdicts, results, strict=True):
         one.benchmark.replays = key
-    return add(store, day, *results, tools=[tool(version=version)], eval="check", mode="check")
+    tools = [tool(version=version)]
+    return add(store, day, *results, tools=tools, eval="check", mode="check", label=label)
 
 
 def test_two_versions_or_two_labels(store):
@@ -90,11 +91,21 @@ def test_which_metrics_are_compared(store):
         changes(store, metrics=["improt"])
 
 
-def test_one_run_a_side_cannot_tell_a_small_change_and_unvalidated_times_are_not_compared(store):
+def test_one_run_a_side_cannot_tell_a_small_change(store):
     for day, milliseconds in enumerate([10, 11.5]):
-        add(store, day, result("a", milliseconds), result("b", "undecided"))
-    assert changes(store) == {"a": "too_noisy", "b": "same"}
-    assert response(store).notes == ["Series with no valid timing to compare on one side: 1."]
+        add(store, day, result("a", milliseconds))
+    assert changes(store) == {"a": "too_noisy"}
+
+
+def test_unvalidated_times_are_compared_but_not_those_of_a_failure_or_beside_a_fault(store):
+    def undecided(name, nanoseconds, timing="run"):
+        return result(name, "undecided", timings=[Timing(name=timing, nanoseconds=[nanoseconds])])
+
+    add(store, 0, undecided("a", 10**9), undecided("failed", 10**8, "compile"))
+    add(store, 1, undecided("a", 10**9), result("flaky", 1), result("flaky", "wrong-result"))
+    add(store, 2, undecided("a", 10**10), undecided("failed", 10**9, "compile"), result("flaky"))
+    assert changes(store) == {"a": "slower", "failed": "same", "flaky": "fixed"}
+    assert response(store).notes == ["Series with no timing to compare on one side: 1."]
 
 
 def test_verdicts_of_any_mode(store):
@@ -110,6 +121,7 @@ def test_verdicts_of_any_mode(store):
         ("wrong-result", "timeout"): "still_failing",
         ("wrong-result", "unsupported"): "same",
         ("ok", "undecided"): "same",
+        ("wrong-result", "undecided"): "same",
         ("ok", "ok"): "same",
     }
     runs = [
@@ -199,6 +211,17 @@ def test_a_finding_is_new_once_and_only_a_replay_fixes_it(store):
     fuzz(store, 8, "1.12", {"id": "a"})
     (again,) = response(store).differences
     assert (again.change, again.message) == (Change.CHANGE_NEW_FINDING, "it was fixed in 1.11")
+
+
+def test_a_finding_may_be_found_and_fixed_in_one_night_unless_the_build_is_the_same(store):
+    fuzz(store, 0, "dev", {"id": "a"})
+    replay(store, 0.1, "dev", a="ok")
+    assert changes(store)["a"] == "fixed"
+    replay(store, 2, "dev", a="ok")
+    assert "a" not in changes(store)
+    fuzz(store, 4, "dev", {"id": "a"}, label="commit")
+    replay(store, 4.1, "dev", "commit", a="ok")
+    assert changes(store)["a"] == "new_finding"
 
 
 def test_findings_merge_across_runs_and_have_a_status_in_each_version(store):

@@ -98,15 +98,14 @@ def test_the_newest_name_goes_by_the_runs_date_and_not_by_its_arrival(store):
     assert names(store) == ["new"]
 
 
-def test_only_valid_results_of_timed_runs_have_times(store):
+def test_only_faultless_points_of_timed_runs_have_times(store):
     add(store, 0, result("a", 3), result("a", 2), result("a", 7, peak_memory_bytes=4096))
     add(store, 1, result("a", "wrong-result", message="off by one"), result("a", 5))
     add(store, 2, result("a"), mode="check")
     trials, mixed, checked = only_timeline(store).points
     assert (trials.metrics["run"].median, trials.metrics["run"].trials) == (2e6, 3)
     assert trials.metrics["peak_memory"].median == 4096
-    assert (mixed.verdict, mixed.message) == ("wrong-result", "off by one")
-    assert (mixed.metrics["run"].median, mixed.metrics["run"].count) == (5e6, 21)
+    assert (mixed.verdict, mixed.message, mixed.metrics) == ("wrong-result", "off by one", {})
     assert (checked.verdict, checked.metrics) == ("ok", {})
 
 
@@ -164,15 +163,15 @@ def test_the_grid_has_each_tools_latest_outcome_and_its_speed_beside_the_others(
     assert (ov.latest.outcome, ov.latest.failure) == ("interrupt", "")
 
 
-def test_a_workloads_size_comes_from_the_counts_that_vary(store):
+def test_a_workloads_parameters_are_the_counts_that_vary(store):
     def gmm(d, k):
         return case(f"d={d},k={k}", "gmm", input_id={"d": d, "k": k, "n": 1000, "seed": d})
 
     results = [result(gmm(*sizes), tool=t) for sizes in [(10, 5), (2, 25)] for t in ("ort", "tvm")]
     add(store, 0, *results, result("plain"), tools=[tool(), tool("tvm")])
     found = overview.workloads(store, "latency", *store.machines())
-    assert [(w.name, w.parameters, w.size, len(w.series)) for w in found] == [
-        ("d=2,k=25", {"d": 2, "k": 25}, 50, 2),
-        ("d=10,k=5", {"d": 10, "k": 5}, 50, 2),
-        ("plain", {}, None, 1),
+    assert [(w.name, w.parameters, len(w.series)) for w in found] == [
+        ("d=2,k=25", {"d": 2, "k": 25}, 2),
+        ("d=10,k=5", {"d": 10, "k": 5}, 2),
+        ("plain", {}, 1),
     ]

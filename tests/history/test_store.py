@@ -95,8 +95,10 @@ def test_a_bad_import_stores_nothing(tmp_path, spoil, reason):
 
 
 def test_other_bytes_under_an_old_id_are_refused_until_they_are_accepted(store):
-    add(store, 0, cases=[with_bytes("bert", "bert-uuid", "aa")])
-    add(store, 1, cases=[with_bytes("bert, renamed", "bert-uuid", "aa")])
+    # With no result, it binds nothing.
+    add(store, 0, result("other"), cases=[with_bytes("bert", "bert-uuid", "mistyped")])
+    bert = with_bytes("bert, renamed", "bert-uuid", "aa")
+    add(store, 1, result(bert), cases=[bert])
     changed = [with_bytes("gpt", "gpt-uuid", "cc"), with_bytes("bert", "bert-uuid", "bb")]
     reason = r"case 'bert'.* model_id bert-uuid .*new ID.* identifiers accept bert-uuid$"
     with pytest.raises(BadInput, match=reason):
@@ -105,7 +107,10 @@ def test_other_bytes_under_an_old_id_are_refused_until_they_are_accepted(store):
     with pytest.raises(NotFound, match="no bytes behind 'gpt-uuid'"):
         rules.accept_contents(store, ["bert-uuid", "gpt-uuid"])
     rules.accept_contents(store, ["bert-uuid"])
-    add(store, 2, cases=changed)
+    overtaken = begin(store, cases=[bert])
+    add(store, 2, *map(result, changed), cases=changed)
+    with pytest.raises(BadInput, match="bytes behind model_id bert-uuid"):
+        store.add_events(overtaken, [Event()], result(bert))
     with pytest.raises(BadInput, match=reason):
         add(store, 3, cases=[with_bytes("bert", "bert-uuid", "aa")])
 
@@ -149,7 +154,7 @@ def test_counters_show_while_a_run_is_unfinished(store):
 
 
 def test_a_run_outlives_a_restart_of_the_server(postgres):
-    with closing(Store(postgres.new_database())) as store:
+    with closing(Store(postgres.new_store())) as store:
         recorder = begin(store)
         postgres.control("restart")
         store.add_events(recorder, [Event()], result("a"))

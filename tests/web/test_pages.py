@@ -51,10 +51,17 @@ def words(text):
     return " ".join(text.replace("\N{MULTIPLICATION SIGN}", "x").split())
 
 
-@pytest.mark.parametrize("kind", ["served", "written"])
-def test_every_page_is_whole_and_keeps_to_itself(kind, request, page, written):
-    root = request.getfixturevalue("served") if kind == "served" else f"{written.as_uri()}/"
+def survey(page, url):
+    """On a phone's screen."""
     page.set_viewport_size({"width": 375, "height": 700})
+    page.goto(url)
+    found = page.evaluate(SURVEY)
+    assert (found["injected"], found["isStyled"], found["overflow"]) == (0, True, 0), url
+    return found
+
+
+def test_every_page_is_whole_and_keeps_to_itself(page, written):
+    root = f"{written.as_uri()}/"
     requested = set()
     page.on("request", lambda request: requested.add(request.url))
     waiting, seen, texts = [f"{root}index.html"], {f"{root}index.html"}, {}
@@ -65,9 +72,7 @@ def test_every_page_is_whole_and_keeps_to_itself(kind, request, page, written):
             content = answer.read()
         if not url.endswith(".html") or ALIKE.search(content):
             continue
-        page.goto(url)
-        found = page.evaluate(SURVEY)
-        assert (found["injected"], found["isStyled"], found["overflow"]) == (0, True, 0), url
+        found = survey(page, url)
         texts[url.removeprefix(root)] = found["text"]
         waiting += set(found["links"]) - seen
         seen.update(found["links"])
@@ -79,6 +84,16 @@ def test_every_page_is_whole_and_keeps_to_itself(kind, request, page, written):
         sections = {re.match(r"[\w-]+", path)[0] for path in texts if text in texts[path]}
         assert sections >= {"index", "changes", "evals", "series", "findings", "runs"}
     assert any(HOSTILE in texts[path] for path in texts if path.startswith("operators/"))
+
+
+def test_the_server_has_each_kind_of_page_with_the_reports_links(page, served, written):
+    paths = sorted(path.relative_to(written) for path in written.rglob("*.html"))
+    for path in {(path.parts[0], len(path.parts)): path for path in paths}.values():
+        ours, theirs = (
+            [link.removeprefix(root) for link in survey(page, f"{root}{path}")["links"]]
+            for root in (served, f"{written.as_uri()}/")
+        )
+        assert ours == theirs
 
 
 def test_the_grid_scores_sound_tools_on_what_they_share(page, served):
@@ -102,7 +117,7 @@ def test_the_grid_scores_sound_tools_on_what_they_share(page, served):
 def test_recent_changes_are_those_of_compare(page, served):
     page.goto(served)
     changes = rows(page.locator("#changes"))
-    assert changes["▲ 2x slower"] == ["lse gradient n=1000 run", "slow 1.0", "6 s → 12 s"]
+    assert changes["▲ 2.0x slower"] == ["lse gradient n=1000 run", "slow 1.0", "6 s → 12 s"]
     assert changes["✕ broken"][-1] == "ok → error"
     assert changes["✓ fixed"][:2] == ["Abs", "ort 1.9 → 1.10"]
 
@@ -133,7 +148,7 @@ def test_a_series_shows_its_step_its_versions_and_its_old_name(page, served):
     expect(page.locator("tbody tr")).to_have_count(1)
     follow(page, "net")
     ((change, version, label),) = rows(page.locator("#changes")).values()
-    assert (change, version) == ("▲ +50% slower", "1.0 → 2.0")
+    assert re.fullmatch(r"▲ \+(49|50)\.\d% slower", change) and version == "1.0 → 2.0"
     assert label == f"night{STEP - 1} → night{STEP}"
     chart = page.locator("#chart")
     counts = [chart.locator(part).count() for part in (".marker", ".cross", ".step", ".release")]

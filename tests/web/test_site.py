@@ -27,7 +27,7 @@ from diffbench.web.pages import changes
 from diffbench.web.paths import slug
 from diffbench.web.visit import Reader
 from history.conftest import postgres  # noqa: F401
-from history.made_up import add, case, result, run
+from history.made_up import add, case, result, run, tool
 from web import showcase
 
 WRITTEN_AT = re.compile(rb"was written at [^<]*")
@@ -46,7 +46,7 @@ def text(store, path, seconds_later=0):
 
 
 def test_postgresql_gives_the_same_report_and_no_password(postgres, written):  # noqa: F811
-    with closing(Store(postgres.new_database().replace("@", ":hunter2@"))) as store:
+    with closing(Store(postgres.new_store().replace("@", ":hunter2@"))) as store:
         showcase.fill(store)
         files = dict(site.report(store))
     assert not any(b"hunter2" in content for content in files.values())
@@ -81,6 +81,15 @@ def test_runs_with_no_record_of_their_machine_have_pages_too(store):
     files = dict(site.report(store))
     for path in (f"evals/{slug('')}/latency.html", f"operators/{slug('')}/{slug('Abs')}.html"):
         assert b"Machine: unknown" in files[path]
+
+
+def test_the_grid_says_which_times_are_unvalidated(store):
+    add(store, 0, result("a", "undecided"))
+    assert "? unvalidated<small>no rival" in text(store, "index.html")
+    add(store, 1, result("a", 20, "tvm"), tools=[tool("tvm")])
+    for path in ("index.html", f"evals/{slug(next(iter(store.machines())))}/latency.html"):
+        page = text(store, path)
+        assert "slower" in page and page.count("unvalidated") == 1
 
 
 def test_a_report_outlasts_what_is_stored_while_it_is_written(store):

@@ -6,7 +6,6 @@ from typing import Any
 
 from diffbench.evals.arbitration import arbitrate
 from diffbench.evals.backend import Backend, Observation
-from diffbench.evals.findings.signature import short_id
 from diffbench.evals.uploads import Example, Upload, UploadOptions, examples
 from diffbench.graphs.blame import blame
 from diffbench.graphs.ir import Case
@@ -14,7 +13,7 @@ from diffbench.graphs.judge import Judge, is_tensor
 from diffbench.sdk.cases import JUDGE_ID
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.eval import Eval
-from diffbench.sdk.identity import benchmark_case
+from diffbench.sdk.identity import benchmark_case, fault_id
 from diffbench.sdk.session import Session
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import eval_pb2, tool_pb2
@@ -105,10 +104,6 @@ def _describe(backend: Backend, seen: Observation, upload: Upload, judge: Judge)
     if seen.verdict.accuses:
         report["id"] = fault_id(tool.id, upload.digest, seen.verdict)
     return report
-
-
-def fault_id(tool_id: str, model_digest: str, verdict: Verdict) -> str:
-    return short_id({"tool": tool_id, "model": model_digest, "verdict": verdict.value})
 
 
 def _faulty_node(backend: Backend, judge: Judge) -> str:

@@ -1,6 +1,6 @@
 """Stored figures and verdicts in words."""
 
-from diffbench.sdk.units import duration, memory
+from diffbench.sdk.metric_names import PEAK_MEMORY
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import tool_pb2
 
@@ -8,15 +8,7 @@ _MESSAGE_CHARACTERS = 200
 
 
 def unit_of(metric: str) -> str:
-    return "bytes" if metric == "peak_memory" else "nanoseconds"
-
-
-def amount(metric: str, value: float) -> str:
-    return memory(value) if unit_of(metric) == "bytes" else duration(value)
-
-
-def shift(ratio: float) -> str:
-    return f"{ratio - 1:+.1%}" if ratio < 2 else f"x{ratio:,.1f}"
+    return "bytes" if metric == PEAK_MEMORY else "nanoseconds"
 
 
 def verdict_name(number: tool_pb2.Verdict.ValueType) -> str | None:

@@ -5,8 +5,9 @@ from typing import Any
 
 from diffbench.cli.exports import say_csv
 from diffbench.cli.output import say, say_json, say_table
-from diffbench.cli.readings import amount, brief, shift, unit_of, verdict_name
+from diffbench.cli.readings import brief, unit_of, verdict_name
 from diffbench.sdk.identity import machine_name
+from diffbench.sdk.units import amount, shift
 from diffbench.sdk.values import decode_struct
 from diffbench.v1.history_pb2 import ChangePoint, Point, ReadSeriesResponse, Series
 
@@ -161,10 +162,10 @@ def _minute(point: Point) -> str:
 
 
 def _median(point: Point, metric: str) -> str:
-    return amount(metric, point.metrics[metric].median) if metric in point.metrics else ""
+    return amount(point.metrics[metric].median, metric) if metric in point.metrics else ""
 
 
 def _quartiles(point: Point, metric: str) -> str:
     if metric not in point.metrics or (summary := point.metrics[metric]).count < 2:
         return ""
-    return f"{amount(metric, summary.q1)} to {amount(metric, summary.q3)}"
+    return f"{amount(summary.q1, metric)} to {amount(summary.q3, metric)}"

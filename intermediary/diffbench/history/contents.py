@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, delete, select
 
 from diffbench.history import tables
-from diffbench.history.database import insert_if_new
+from diffbench.history.database import batched, insert_if_new
 from diffbench.history.keys import key_of
 from diffbench.sdk.errors import BadInput, NotFound
 from diffbench.sdk.values import decode_struct
@@ -19,19 +19,12 @@ _LONGEST_NAME = 100
 
 def guard(connection: Connection, cases: Sequence[BenchmarkCase]) -> None:
     """Raises BadInput if a case's bytes are not those that its identifier had before."""
-    claims = [
-        (identifier, _handle(case, identifier), digest, case.name)
-        for case in cases
-        for identifier, digest in sorted(case.contents.items())
-    ]
-    if not claims:
-        return
-    table = tables.contents
-    # Sorted, so that two runs never wait for each other's rows.
-    rows = [dict(zip(table.c.keys(), claim, strict=False)) for claim in sorted(claims)]
-    connection.execute(insert_if_new(connection.engine.name, table), rows)
-    known = {(row.identifier, row.handle): row.digest for row in connection.execute(select(table))}
-    if changed := [claim for claim in claims if known.get(claim[:2], claim[2]) != claim[2]]:
+    claims, table = _claims(cases), tables.contents
+    known: dict[tuple[str, str], str] = {}
+    for some in batched([claim[1] for claim in claims]):
+        rows = connection.execute(select(table).where(table.c.handle.in_(some)))
+        known |= {(row.identifier, row.handle): row.digest for row in rows}
+    if changed := [claim for claim in claims if known.setdefault(claim[:2], claim[2]) != claim[2]]:
         identifier, handle, _, name = changed[0]
         handles = list(dict.fromkeys(claim[1] for claim in changed))
         others = f" (and behind {len(handles) - 1} more IDs)" if handles[1:] else ""
@@ -42,10 +35,28 @@ def guard(connection: Connection, cases: Sequence[BenchmarkCase]) -> None:
         )
 
 
+def remember(connection: Connection, cases: Sequence[BenchmarkCase]) -> None:
+    """For cases that have a result. Until then there is no series to protect."""
+    table = tables.contents
+    # Sorted, so that two runs never wait for each other's rows.
+    if rows := [dict(zip(table.c.keys(), c, strict=False)) for c in sorted(_claims(cases))]:
+        connection.execute(insert_if_new(connection.engine.name, table), rows)
+        # Another run may have brought other bytes since this one began.
+        guard(connection, cases)
+
+
 def forget(connection: Connection, handles: Sequence[str]) -> None:
     for handle in sorted(set(handles)):
         if not connection.execute(delete(tables.contents).filter_by(handle=handle)).rowcount:
             raise NotFound(f"the store remembers no bytes behind {handle!r}")
+
+
+def _claims(cases: Sequence[BenchmarkCase]) -> list[tuple[str, str, str, str]]:
+    return [
+        (identifier, _handle(case, identifier), digest, case.name)
+        for case in cases
+        for identifier, digest in sorted(case.contents.items())
+    ]
 
 
 def _handle(case: BenchmarkCase, identifier: str) -> str:

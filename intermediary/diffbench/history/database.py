@@ -3,6 +3,7 @@
 import importlib
 import sqlite3
 import time
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,8 @@ _POSTGRESQL = ("postgresql", "postgres", "postgresql+psycopg")
 _CONNECT_SECONDS = 10
 # Any number, so long as every version of diffbench uses the same.
 _MIGRATION_LOCK = 0x64696666
+# Far below either database's limit on the parameters of a statement.
+_KEYS_AT_ONCE = 500
 _EXAMPLES = "sqlite:///results.db or postgresql://user@host/name"
 
 
@@ -57,6 +60,10 @@ def insert_if_new(dialect: str, table: Table) -> Insert:
     insert = importlib.import_module(f"sqlalchemy.dialects.{dialect}").insert
     statement: Insert = insert(table).on_conflict_do_nothing()
     return statement
+
+
+def batched(keys: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (keys[start : start + _KEYS_AT_ONCE] for start in range(0, len(keys), _KEYS_AT_ONCE))
 
 
 def _url(location: str) -> URL:

@@ -1,6 +1,5 @@
 """The present state of one machine: evals by tools, and each eval's workloads."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -22,7 +21,7 @@ class Cell(NamedTuple):
     latest: Entrant
     # The latest verdict of each series, counted. Empty for a campaign.
     verdicts: Counter[Verdict]
-    # The latest valid time of each workload.
+    # The latest time of each workload that has one.
     times: dict[str, float]
 
 
@@ -34,10 +33,6 @@ class Workload(NamedTuple):
     parameters: dict[str, int]
     # By tool key.
     series: dict[str, Series]
-
-    @property
-    def size(self) -> int | None:
-        return math.prod(self.parameters.values()) if self.parameters else None
 
 
 def grid(store: Store, machine: str, *conditions: ColumnElement[bool]) -> list[Cell]:

@@ -36,7 +36,7 @@ class Point(NamedTuple):
     # Of the worst result.
     verdict: Verdict
     message: str
-    # Nanoseconds, or bytes for `peak_memory`. Only of a timed run's valid results.
+    # Nanoseconds, or bytes for `peak_memory`. Only of a timed run, and never with a fault.
     metrics: dict[str, Summary]
 
     @property
@@ -48,8 +48,8 @@ class Point(NamedTuple):
 def point_of(rows: Sequence[Row]) -> Point:
     """`rows` are one tool's results in one run, such as several trials of a case."""
     worst = max(rows, key=lambda row: _GRAVITY[row[VERDICT]])
-    trials = defaultdict(list)
-    for row in rows:
+    verdict, trials = _VERDICTS[worst[VERDICT]], defaultdict(list)
+    for row in () if verdict.accuses else rows:
         for name, summary in row[SUMMARIES].items():
             trials[name].append(Summary(*summary))
     last = rows[-1]
@@ -60,7 +60,7 @@ def point_of(rows: Sequence[Row]) -> Point:
         last[NAME],
         last[TOOL],
         last[VERSION],
-        _VERDICTS[worst[VERDICT]],
+        verdict,
         worst[MESSAGE],
         {name: merge(summaries, last[RUN_ID]) for name, summaries in trials.items()},
     )

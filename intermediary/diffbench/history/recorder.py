@@ -48,6 +48,12 @@ class Recorder:
         self._position = 0
         # Most runs continue old series, and are spared a statement for each result.
         self._stored_series: set[str] = set()
+        # By workload, the cases whose bytes are to be remembered at their first result.
+        self._unproven = {
+            keys_of(decode_struct(case.identifiers), "").workload: case
+            for case in started.cases
+            if case.contents
+        }
 
     def begin(self, connection: Connection, options: Struct) -> bool:
         """Whether the run is new. Raises BadInput if the bytes behind an identifier changed."""
@@ -129,7 +135,6 @@ class Recorder:
         identifiers = decode_struct(result.benchmark.identifiers) | tools_share
         keys = keys_of(identifiers, self._machine)
         verdict = _VERDICTS[result.verdict]
-        is_measure = verdict == Verdict.OK and self._started.mode == MODE_TIMED
         series = {
             "id": keys.series,
             "workload_key": keys.workload,
@@ -149,12 +154,14 @@ class Recorder:
             "message": result.message,
             "nanoseconds": result.nanoseconds,
             "peak_memory_bytes": result.peak_memory_bytes,
-            "summaries": metrics.summaries(result) if is_measure else {},
+            "summaries": metrics.summaries(result) if self._started.mode == MODE_TIMED else {},
             "samples": RoundRecord(timings=result.timings).SerializeToString(),
         }
 
     def _add_results(self, connection: Connection, results: Sequence[Result]) -> None:
         series, rows = zip(*map(self.rows_of, results), strict=True)
+        proven = (self._unproven.pop(row["workload_key"], None) for row in series)
+        contents.remember(connection, [case for case in proven if case is not None])
         new = {row["id"]: row for row in series if row["id"] not in self._stored_series}
         _add_new(connection, tables.series, new)
         connection.execute(_ADD_RESULTS, rows)

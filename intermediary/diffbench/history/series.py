@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Select, and_, func, select
 
 from diffbench.history import points, tables
+from diffbench.history.database import batched
 from diffbench.history.keys import Grouping, Keys
 from diffbench.history.points import Point, Row
 from diffbench.history.store import Store
@@ -19,8 +20,6 @@ from diffbench.v1.history_pb2 import SeriesFilter
 _COLUMNS = (*points.COLUMNS, *tables.runs.c["eval", "eval_id"])
 _OF_SERIES = ("machine", "workload_key", "tool_key")
 _EVAL, _EVAL_ID, _MACHINE, _WORKLOAD, _TOOL_KEY = range(-5, 0)
-# Far below either database's limit on the parameters of a statement.
-_IDS_AT_ONCE = 500
 
 
 class Series(NamedTuple):
@@ -90,8 +89,7 @@ def timelines(store: Store, ids: Sequence[str], metric: str = "") -> list[Timeli
     joined = series.join(results).join(tables.runs)
     rows, identifiers = defaultdict(list), {}
     with store.reading() as connection:
-        for start in range(0, len(stored), _IDS_AT_ONCE):
-            chosen = series.c.id.in_(stored[start : start + _IDS_AT_ONCE])
+        for chosen in map(series.c.id.in_, batched(stored)):
             query = select(*_COLUMNS, *series.c[_OF_SERIES]).select_from(joined)
             for row in connection.execute(query.where(chosen)).all():
                 rows[grouping.series_of(row[points.SERIES_ID])].append(row)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from diffbench.history.metrics import PEAK_MEMORY
 from diffbench.history.points import Point
 from diffbench.history.series import Timeline
+from diffbench.sdk.metric_names import PEAK_MEMORY
+from diffbench.sdk.units import amount
 from diffbench.web import wording
 from diffbench.web.charts import Dot, LogAxis, Tick, path, spaced
 
@@ -36,7 +37,7 @@ def chart(line: Timeline) -> Chart | None:
     if not measured:
         return None
     ends = [max(value, 1) for _, summary in measured for value in (summary.q1, summary.q3)]
-    unit, word = (2**20, "{:,g} MiB".format) if metric == PEAK_MEMORY else (1, wording.measure)
+    unit, word = (2**20, "{:,g} MiB".format) if metric == PEAK_MEMORY else (1, amount)
     axis = LogAxis(ends, word, upward=True, unit=unit)
 
     def x(index: float) -> float:
@@ -88,5 +89,5 @@ def _dates(points: Sequence[Point]) -> list[tuple[int, str]]:
 
 
 def _tip(point: Point, median: float, metric: str) -> str:
-    facts = wording.measure(median, metric), wording.when(point.started_at), point.version
+    facts = amount(median, metric), wording.when(point.started_at), point.version
     return " · ".join(filter(None, (*facts, point.label)))

@@ -4,8 +4,7 @@ import math
 from datetime import datetime
 
 from diffbench.history import moments
-from diffbench.history.metrics import PEAK_MEMORY
-from diffbench.sdk.units import duration, memory
+from diffbench.sdk.metric_names import PEAK_MEMORY
 from diffbench.sdk.verdicts import Verdict
 
 _TONES = {
@@ -39,17 +38,9 @@ def shade(multiple: float) -> str:
     return f"speed s{sum(multiple >= bound for bound in SHADES)}"
 
 
-def measure(value: float, metric: str = "") -> str:
-    return memory(value) if metric == PEAK_MEMORY else duration(value)
-
-
 def times(ratio: float) -> str:
     text = f"{ratio:.3g}" if ratio < 100 else f"{ratio:,.0f}"
     return text + "\N{MULTIPLICATION SIGN}"
-
-
-def change(ratio: float) -> str:
-    return times(ratio) if ratio >= 2 else f"{ratio - 1:+.0%}"
 
 
 def direction(ratio: float, metric: str) -> str:

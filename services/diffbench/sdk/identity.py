@@ -12,7 +12,7 @@ from diffbench.v1.result_pb2 import BenchmarkCase, Participant
 canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
 
 _MACHINE_FIELDS = ("cpu", "cores", "memory_gib", "os", "architecture")
-_MACHINE_DIGITS = 12
+_SHORT_DIGITS = 12
 
 
 def digest(identifiers: Mapping[str, object]) -> str:
@@ -21,6 +21,16 @@ def digest(identifiers: Mapping[str, object]) -> str:
     Stored keys and finding IDs depend on this form, so it must never change.
     """
     return hashlib.sha256(canonical(identifiers).encode()).hexdigest()
+
+
+def short_id(parts: Mapping[str, object]) -> str:
+    """For people to type, as in a file of known faults."""
+    return digest(parts)[:_SHORT_DIGITS]
+
+
+def fault_id(tool_id: str, model_digest: str, verdict: str) -> str:
+    """The same in `check`, `latency` and `compare`, so that marking it once covers all three."""
+    return short_id({"tool": tool_id, "model": model_digest, "verdict": verdict})
 
 
 def benchmark_case(
@@ -53,7 +63,7 @@ def machine_id(machine: Machine) -> str:
     """Empty if nothing is known of it. Stored series depend on this form too."""
     facts = {name: getattr(machine, name) for name in _MACHINE_FIELDS} | {"gpus": [*machine.gpus]}
     facts = {"name": machine.name} if machine.name else {k: v for k, v in facts.items() if v}
-    return digest(facts)[:_MACHINE_DIGITS] if facts else ""
+    return short_id(facts) if facts else ""
 
 
 def machine_name(machine: Machine) -> str:

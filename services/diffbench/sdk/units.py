@@ -1,5 +1,7 @@
 """Measurements as people read them, in terminals and on pages."""
 
+from diffbench.sdk.metric_names import PEAK_MEMORY
+
 _UNITS = (("ns", 1), ("us", 1e3), ("ms", 1e6))
 
 
@@ -14,3 +16,12 @@ def duration(nanoseconds: float) -> str:
 
 def memory(size: float) -> str:
     return f"{size / 2**20:,.1f} MiB"
+
+
+def amount(value: float, metric: str = "") -> str:
+    return memory(value) if metric == PEAK_MEMORY else duration(value)
+
+
+def shift(ratio: float) -> str:
+    """Of a new value over an old one."""
+    return f"{ratio - 1:+.1%}" if ratio < 2 else f"{ratio:,.1f}x"

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from diffbench.evals.findings.incident import Incident
 from diffbench.evals.findings.report import report, title
 from diffbench.evals.findings.reproducer import reproducer
-from diffbench.evals.findings.signature import identity_of, short_id, signatures
+from diffbench.evals.findings.signature import identity_of, signatures
 from diffbench.graphs.files import case_files
+from diffbench.sdk.identity import short_id
 from diffbench.sdk.session import Session
 from diffbench.sdk.values import encode_struct
 from diffbench.v1.result_pb2 import Finding

@@ -4,19 +4,18 @@ Any change to what a signature holds changes the IDs that users have marked as k
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from diffbench.evals.findings.incident import Incident
 from diffbench.graphs.traits import judged_traits, notable
-from diffbench.sdk.identity import digest
+from diffbench.sdk.identity import short_id
 from diffbench.sdk.verdicts import Verdict
 
 Signature = dict[str, object]
 
 VERSION = 1
-_ID_DIGITS = 12
 _FLOAT32_SLACK = 1e-5
 
 # A minimal model's traits, from the most telling. Only the first kind that it has is used, since
@@ -40,10 +39,6 @@ _FAMILIES = {
     "Pool": re.compile(r"(Max|Average|Lp)Pool"),
     "Scatter": re.compile(r"Scatter\w+"),
 }
-
-
-def short_id(signature: Mapping[str, object]) -> str:
-    return digest(signature)[:_ID_DIGITS]
 
 
 def identity_of(incident: Incident, is_minimal: bool) -> str:

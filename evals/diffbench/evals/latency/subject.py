@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 
 from diffbench.evals.arbitration import Observations, arbitrate
 from diffbench.evals.backend import Backend, Observation
-from diffbench.evals.check import fault_id
 from diffbench.evals.uploads import DataSet, Example, Upload, UploadOptions, examples
 from diffbench.sdk.blobs import digest_of
 from diffbench.sdk.cases import Case
 from diffbench.sdk.errors import BadInput
+from diffbench.sdk.identity import fault_id
 from diffbench.sdk.session import Session
 from diffbench.sdk.values import encode
 from diffbench.v1.tool_pb2 import Repetitions

@@ -10,8 +10,9 @@ from diffbench.cli.bench import connect
 from diffbench.cli.exports import markdown, say_markdown_table
 from diffbench.cli.known import read_known
 from diffbench.cli.output import say, say_json, say_table
-from diffbench.cli.readings import amount, brief, shift, unit_of, verdict_name
+from diffbench.cli.readings import brief, unit_of, verdict_name
 from diffbench.sdk.errors import BadInput
+from diffbench.sdk.units import amount, shift
 from diffbench.v1.history_pb2 import Change, CompareResponse, Difference
 
 Entry = dict[str, Any]
@@ -114,7 +115,7 @@ def _row(entry: Entry) -> list[str]:
     if metric:
         if entry["unit"] == "bytes":
             change = {"slower": "larger", "faster": "smaller"}.get(change, change)
-        sides = [amount(metric, entry[side]) for side in ("before", "after")]
+        sides = [amount(entry[side], metric) for side in ("before", "after")]
         shifts = [shift(entry["ratio"]), f"{shift(entry['low'])} to {shift(entry['high'])}"]
     else:
         absent = "no result" if entry["series"] and not change.startswith("only") else ""

@@ -12,7 +12,9 @@ from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.known import read_known
 from diffbench.cli.output import complain, note, say, say_json, say_table
 from diffbench.cli.status_line import status_line
-from diffbench.history.statistics.summary import Summary, merge, summarize
+from diffbench.history import metrics
+from diffbench.history.statistics.summary import Summary, merge
+from diffbench.sdk.metric_names import PEAK_MEMORY
 from diffbench.sdk.suites import read_suites
 from diffbench.sdk.units import duration, memory
 from diffbench.sdk.values import decode_struct
@@ -117,14 +119,10 @@ def _outcome(trials: Sequence[ListResultsResponse]) -> Report:
     outcome: Report = {"verdict": verdict.value, "message": trials[-1].message}
     outcome |= {"version": trials[0].tool_version, "trials": len(trials)}
     timings: dict[str, list[Summary]] = defaultdict(list)
-    peaks = []
-    for trial in trials if verdict in (Verdict.OK, Verdict.UNDECIDED) else ():
-        # A tool that keeps no time of its own is timed from outside, with its compilation.
-        own = {timing.name: [*timing.nanoseconds] for timing in trial.timings if timing.nanoseconds}
-        for name, samples in (own or {"round": [trial.nanoseconds]}).items():
-            timings[name].append(summarize(samples))
-        if trial.peak_memory_bytes:
-            peaks.append(summarize([trial.peak_memory_bytes]))
+    for trial in () if verdict.accuses else trials:
+        for name, summary in metrics.summaries(trial).items():
+            timings[name].append(Summary(*summary))
+    peaks = timings.pop(PEAK_MEMORY, None)
     return outcome | {
         "timings": {name: _figures(merge(each)) for name, each in timings.items()},
         "peak_memory_bytes": round(merge(peaks).median) if peaks else None,
@@ -151,8 +149,8 @@ def _say_cases(cases: Sequence[Report]) -> None:
 
 
 def _calls(tool: Report) -> Report | None:
-    """The SDK's plain functions are timed as "evaluate"."""
-    return next(filter(None, map(tool["timings"].get, ("run", "evaluate", "round"))), None)
+    calls: Report | None = tool["timings"].get(metrics.main_timing(tool["timings"]))
+    return calls
 
 
 def _cells(tool: Report) -> Iterator[str]:

@@ -6,14 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from diffbench.cli.output import note, plain
+from diffbench.sdk.metric_names import MAIN_TIMINGS, VALUE_FUNCTIONS
 from diffbench.sdk.units import duration
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1.intermediary_pb2 import Event, RoundRecord
 
-# What tools call the work itself: GradBench's word, and a backend's.
-_KERNEL_TIMINGS = ("evaluate", "run")
-# GradBench's names for the function whose derivative comes next.
-_VALUE_FUNCTIONS = ("objective", "primal", "cost")
 HEADER = ("eval", "workload", "function", "tool", "median", "spread", "runs", "/ value", "verdict")
 
 
@@ -58,7 +55,7 @@ class Rounds:
 
     def timed(self) -> list[Timed]:
         usable = [t for t in self._timed.values() if t.verdict in ("ok", "undecided", "unchecked")]
-        values = {t.description: t for t in usable if t.function in _VALUE_FUNCTIONS}
+        values = {t.description: t for t in usable if t.function in VALUE_FUNCTIONS}
         for timed in usable:
             value = values.get(timed.description, timed)
             if value is not timed and value.median_nanoseconds and timed.median_nanoseconds:
@@ -94,7 +91,7 @@ def _timed(round_: RoundRecord) -> Timed:
         timed.verdict = Verdict.from_wire(round_.failure.verdict or Verdict.ERROR.wire).value
         return timed
     for timing in round_.timings:
-        if timing.name in _KERNEL_TIMINGS and (samples := list(timing.nanoseconds)):
+        if timing.name in MAIN_TIMINGS and (samples := list(timing.nanoseconds)):
             timed.runs = timing.count or len(samples)
             timed.median_nanoseconds = median = statistics.median(samples)
             if len(samples) > 1 and median:

@@ -9,11 +9,12 @@ from diffbench.history.comparison.findings import changed_findings
 from diffbench.history.comparison.records import Records, State
 from diffbench.history.comparison.sides import Match, sides_of
 from diffbench.history.entrants import Entrant
-from diffbench.history.keys import key_of
 from diffbench.history.points import Point
 from diffbench.history.series import require_metrics
 from diffbench.history.statistics.summary import Summary
 from diffbench.history.store import Store
+from diffbench.sdk.identity import short_id
+from diffbench.sdk.metric_names import PEAK_MEMORY
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import history_pb2 as pb
 from diffbench.v1.eval_pb2 import MODE_TIMED
@@ -24,9 +25,8 @@ from diffbench.v1.tool_pb2 import VERDICT_UNSPECIFIED
 _ROLLING_RUNS = 5
 # Of each side. More would sharpen nothing, since levels drift.
 _MOST_POINTS = 50
-# As long as a finding's ID, so that one file marks both as known.
-_ID_DIGITS = 12
 _WRONG = (Verdict.WRONG_RESULT, Verdict.WRONG_SHAPE, Verdict.WRONG_DTYPE)
+_MAY_BE_TIMED = (Verdict.OK, Verdict.UNDECIDED)
 _TIMED_CHANGES = {
     "slower": pb.CHANGE_SLOWER,
     "faster": pb.CHANGE_FASTER,
@@ -49,9 +49,7 @@ def compare(store: Store, request: pb.CompareRequest) -> pb.CompareResponse:
     require_metrics(request.metrics, tally.known_metrics)
     _weigh(tally.measured)
     if tally.untimed:
-        sides.notes.append(
-            f"Series with no valid timing to compare on one side: {tally.untimed:,}."
-        )
+        sides.notes.append(f"Series with no timing to compare on one side: {tally.untimed:,}.")
     differences = [*tally.differences, *changed_findings(store, sides)]
     differences.sort(key=lambda d: (d.change, d.eval, points.natural(d.name), d.tool, d.metric))
     return pb.CompareResponse(
@@ -65,7 +63,7 @@ class _Tally:
         # Those of `differences` that wait for the statistics.
         self.measured: list[_Measured] = []
         self.known_metrics: set[str] = set()
-        # Timed series that would otherwise pass for unchanged, as when nothing validated them.
+        # Timed series that would otherwise pass for unchanged, as when one side was refused.
         self.untimed = 0
         self._store = store
         self._chosen = chosen
@@ -89,17 +87,18 @@ class _Tally:
         newest = next(records.points(members, workload))
         old, new = (records.state(side, workload) for side in (match.before, match.after))
         change = _change(old, new)
+        printed_id = new and records.printed_id(new, workload)
 
         def difference(metric: str) -> pb.Difference:
             return pb.Difference(
-                id=_fault_id(members[-1], workload=workload, metric=metric),
+                id=printed_id or _fault_id(members[-1], workload=workload, metric=metric),
                 change=change,
                 series_id=records.series_id(members, workload),
                 eval=members[-1].eval,
                 name=newest.name,
                 tool=members[-1].tool,
-                before_version=old.version if old else "",
-                after_version=new.version if new else "",
+                before_version=old.entrant.version if old else "",
+                after_version=new.entrant.version if new else "",
                 before_verdict=old.verdict.wire if old and old.verdict else VERDICT_UNSPECIFIED,
                 after_verdict=new.verdict.wire if new and new.verdict else VERDICT_UNSPECIFIED,
                 message=new.message if new and not metric else "",
@@ -108,7 +107,7 @@ class _Tally:
 
         self.known_metrics.update(newest.metrics)
         measured = []
-        if members[-1].mode == MODE_TIMED and new and new.verdict == Verdict.OK:
+        if members[-1].mode == MODE_TIMED and new and new.verdict in _MAY_BE_TIMED:
             runs = [[*islice(records.points(side, workload), _MOST_POINTS)] for side in match]
             for metric in dict.fromkeys(self._chosen or metrics.compared(newest.metrics)):
                 before, after, earlier = (_summaries(side, metric) for side in runs)
@@ -117,8 +116,8 @@ class _Tally:
                 if before and after:
                     measured.append(_Measured(difference(metric), (before, after, earlier)))
         self.measured += measured
-        if members[-1].mode == MODE_TIMED and change == pb.CHANGE_SAME and not measured and new:
-            self.untimed += new.verdict in (Verdict.OK, Verdict.UNDECIDED)
+        if members[-1].mode == MODE_TIMED and change == pb.CHANGE_SAME and not measured:
+            self.untimed += any(side and side.verdict in _MAY_BE_TIMED for side in (old, new))
         of_verdict = [] if measured and change == pb.CHANGE_SAME else [difference("")]
         return [*of_verdict, *(one.difference for one in measured)]
 
@@ -163,7 +162,7 @@ def _of_run(match: Match) -> pb.Difference:
 
 def _fault_id(one: Entrant, **parts: str) -> str:
     """The same on every machine, so that a team can share its file of known faults."""
-    return key_of({"eval": one.eval_id, "tool": one.tool_key, **parts})[:_ID_DIGITS]
+    return short_id({"eval": one.eval_id, "tool": one.tool_key, **parts})
 
 
 def _summaries(newest_first: Sequence[Point], metric: str) -> list[Summary]:
@@ -177,7 +176,7 @@ def _weigh(measured: Sequence[_Measured]) -> None:
     from diffbench.history.statistics import comparison
 
     pairs = [
-        comparison.Pair(runs[0], runs[1], runs[2], difference.metric == metrics.PEAK_MEMORY)
+        comparison.Pair(runs[0], runs[1], runs[2], difference.metric == PEAK_MEMORY)
         for difference, runs in measured
     ]
     for (difference, _), found in zip(measured, comparison.compare(pairs), strict=True):

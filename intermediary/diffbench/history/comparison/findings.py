@@ -24,12 +24,15 @@ def changed_findings(store: Store, sides: Sides) -> Iterator[pb.Difference]:
         ]
         now, then = _last_word(new), _last_word(old) if old else None
         was_seen = then is not None and then.status == Status.SEEN
+        # It may have been both found and fixed on this side.
+        last_seen = next((one for one in reversed(new) if one.status == Status.SEEN), None)
         if now.status == Status.SEEN:
             change = pb.CHANGE_STILL_FAILING if was_seen else pb.CHANGE_NEW_FINDING
-        elif now.status == Status.FIXED and was_seen:
-            change = pb.CHANGE_FIXED
+        elif now.status == Status.FIXED and (was_seen or last_seen):
+            change, then = pb.CHANGE_FIXED, last_seen or then
         else:
             continue
+        is_back = change == pb.CHANGE_NEW_FINDING
         yield pb.Difference(
             id=bug.id,
             aliases=sorted(bug.ids - {bug.id}),
@@ -39,12 +42,16 @@ def changed_findings(store: Store, sides: Sides) -> Iterator[pb.Difference]:
             tool=now.tool,
             before_version=then.version if then else "",
             after_version=now.version,
-            message=f"it was {then.status} in {then.version}" if then and not was_seen else "",
+            message=f"it was {then.status} in {then.version}" if then and is_back else "",
         )
 
 
 def _last_word(sightings: Sequence[Sighting]) -> Sighting:
-    """On the build that was tried last. One model that fails there outweighs any that pass."""
+    """On the build that was tried last. One model that fails there outweighs any that pass.
+
+    A build from source keeps its version through a fix, so only a label shows that runs share one.
+    """
     last = gravest(sightings)[-1]
-    alike = (one for one in sightings if (one.version, one.label) == (last.version, last.label))
+    build = last.version, last.label
+    alike = (one for one in sightings if one.label and (one.version, one.label) == build)
     return next((one for one in alike if one.status == Status.SEEN), last)

@@ -8,10 +8,13 @@ from sqlalchemy import select
 
 from diffbench.history import points, tables
 from diffbench.history.entrants import Entrant
+from diffbench.history.keys import flattened
 from diffbench.history.points import Point, Row
 from diffbench.history.store import Store
+from diffbench.sdk.identity import fault_id
 from diffbench.sdk.values import decode_struct
 from diffbench.sdk.verdicts import Verdict
+from diffbench.v1.result_pb2 import BenchmarkCase
 
 
 class State(NamedTuple):
@@ -20,14 +23,14 @@ class State(NamedTuple):
     # None if a failure of the run kept the workload from a result.
     verdict: Verdict | None
     message: str
-    version: str
+    entrant: Entrant
 
 
 class Records:
     def __init__(self, store: Store, members: Sequence[Entrant]) -> None:
         self._store = store
         self._grouping = grouping = store.grouping()
-        self._declared: dict[str, set[str]] = {}
+        self._declared: dict[str, dict[str, BenchmarkCase]] = {}
         self._rows: defaultdict[tuple[str, str], defaultdict[str, list[Row]]]
         self._rows = defaultdict(lambda: defaultdict(list))
         results = tables.results
@@ -58,19 +61,33 @@ class Records:
     def state(self, members: Sequence[Entrant], workload: str) -> State | None:
         for one in reversed(members):
             if point := next(self.points([one], workload), None):
-                return State(point.verdict, point.message, one.version)
+                return State(point.verdict, point.message, one)
             # A run that declares no cases may have meant to cover any.
             if one.failure and workload in (self.declared(one) or [workload]):
-                return State(None, one.failure, one.version)
+                return State(None, one.failure, one)
         return None
 
-    def declared(self, one: Entrant) -> set[str]:
-        """The workloads that its run set out to cover."""
+    def declared(self, one: Entrant) -> dict[str, BenchmarkCase]:
+        """By workload, the cases that its run set out to cover."""
         if one.run_id not in self._declared:
             cases = self._store.events(one.run_id, limit=1)[0].started.cases
-            keys = [self._grouping.rules.keys(decode_struct(c.identifiers)) for c in cases]
-            self._declared[one.run_id] = {key.workload for key in keys}
+            self._declared[one.run_id] = {
+                self._grouping.rules.keys(decode_struct(case.identifiers)).workload: case
+                for case in cases
+            }
         return self._declared[one.run_id]
+
+    def printed_id(self, state: State, workload: str) -> str:
+        """The ID that `latency` or `check` gave the fault, or nothing."""
+        if not state.verdict or not state.verdict.accuses:
+            return ""
+        stored = next(self._runs([state.entrant], workload))[-1][points.SERIES_ID]
+        with self._store.reading() as connection:
+            query = select(tables.series.c.identifiers).filter_by(id=stored)
+            parts = dict(flattened(connection.scalars(query).one()))
+        case = self.declared(state.entrant).get(workload, BenchmarkCase())
+        model = case.contents.get("model_id") or parts.get("model_id.sha256")
+        return fault_id(parts["tool_id.tool"], model, state.verdict) if model else ""
 
     def _runs(self, members: Sequence[Entrant], workload: str) -> Iterator[list[Row]]:
         found = (self._rows[one.run_id, one.tool].get(workload) for one in reversed(members))

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from diffbench.history import metrics, overview
 from diffbench.history.overview import Workload
 from diffbench.history.series import Series
+from diffbench.sdk.metric_names import VALUE_FUNCTIONS
+from diffbench.sdk.units import amount
 from diffbench.web import scores, wording
 from diffbench.web.charts import Dot, Scatter, scatter
 from diffbench.web.pages import machines
 from diffbench.web.paths import named
 from diffbench.web.visit import View, Visit
 
-# GradBench's names for a function whose derivatives are the eval's other functions.
-_VALUE_FUNCTIONS = ("objective", "primal", "cost")
 _WORKLOADS = 200
 # In "10_5_1000" or "ba1_n49_m7776", and not in "w=0.5" or a digest.
 _NUMBER = re.compile(r"(?<![^_=,])[a-z]?([0-9]{1,12})(?![^_,])")
@@ -37,7 +37,7 @@ class Line(NamedTuple):
 
     name: str
     size: int
-    # Both by tool key. A series whose latest result is not valid has no value.
+    # Both by tool key. A series whose latest result is a fault or a refusal has no value.
     series: Mapping[str, Series]
     values: Mapping[str, float]
 
@@ -106,7 +106,7 @@ def _parts(eval_name: str, workload: Workload) -> tuple[str, str]:
 def _panels(functions: Mapping[str, Mapping[str, Sequence[Workload]]]) -> list[Panel]:
     """Each function's time, then the derivatives over the value, then the other metrics."""
     own, others = {}, []
-    for function in sorted(functions, key=lambda name: name not in _VALUE_FUNCTIONS):
+    for function in sorted(functions, key=lambda name: name not in VALUE_FUNCTIONS):
         members = [(text, w) for text, alike in functions[function].items() for w in alike]
         sizes = _sizes(members, bool(function))
         own[function] = _panel(function or "time", members, sizes, "")
@@ -116,7 +116,7 @@ def _panels(functions: Mapping[str, Mapping[str, Sequence[Workload]]]) -> list[P
             title = ": ".join(filter(None, (function, metric.replace("_", " "))))
             others.append(_panel(title, members, sizes, metric))
     value, *derivatives = own or [""]
-    ratios = [_ratio(own[name], own[value]) for name in derivatives if value in _VALUE_FUNCTIONS]
+    ratios = [_ratio(own[name], own[value]) for name in derivatives if value in VALUE_FUNCTIONS]
     return [panel for panel in (*own.values(), *ratios, *others) if panel.columns]
 
 
@@ -126,7 +126,7 @@ def _panel(title: str, members: Members, sizes: Sizes, metric: str) -> Panel:
         for (name, workload), size in zip(members, sizes.values, strict=True)
     ]
     lines.sort(key=lambda line: line.size)
-    return Panel(title, metric, partial(wording.measure, metric=metric), lines, sizes.meaning)
+    return Panel(title, metric, partial(amount, metric=metric), lines, sizes.meaning)
 
 
 def _ratio(derivative: Panel, value: Panel) -> Panel:

@@ -81,6 +81,15 @@ def test_the_nightly_comparison_follows_renames_and_forgets_what_is_retired(stor
     assert changes(store, hours=1000, tool="tvm") == {"x": "broken"}
 
 
+def test_a_night_of_two_suites_is_compared_whole(store):
+    timeout = {"events": [failed_round("timeout", "no answer")], "outcome": "timeout"}
+    add(store, 0, *timed(0, a=10, big=10))
+    add(store, 0.1, *timed(0, b=10))
+    add(store, 0.9, *timed(1, a=30), cases=[case("a"), case("big")], **timeout)
+    add(store, 1, *timed(1, b=10))
+    assert changes(store) == {"a": "slower", "big": "broken", "b": "same"}
+
+
 def test_which_metrics_are_compared(store):
     for day, size in enumerate([10**8, 10**9]):
         timings = [Timing(name=n, nanoseconds=[size] * 9) for n in ("run", "compile", "import")]
@@ -164,6 +173,7 @@ def test_unlike_machines_are_never_compared_silently(store):
     ):
         changes(store, old, new)
     assert changes(store, old, new, across_machines=True) == {"a": "slower"}
+    assert changes(store, across_machines=True) == {"a": "slower"}
     assert changes(store) == {"a": "only_after"}
     assert any("other machines were not compared" in note for note in response(store).notes)
     unknown = [add(store, day, result("a"), machine="") for day in (2, 3)]

@@ -74,8 +74,7 @@ class _Tally:
         records = Records(self._store, [*before, *after, *earlier])
         # A case that was retired long ago is not missing tonight.
         workloads = records.workloads([*after, *(before[-1:] if self._is_rolling else before)])
-        if after and after[-1].failure:
-            declared = records.declared(after[-1])
+        if declared := {key for one in after if one.failure for key in records.declared(one)}:
             workloads |= dict.fromkeys(key for key in records.workloads(before) if key in declared)
         found = [d for workload in workloads for d in self._of_series(records, match, workload)]
         if after and after[-1].failure and all(d.change != pb.CHANGE_BROKEN for d in found):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, func, select
 
 from diffbench.history import tables
+from diffbench.history.comparison.records import Records
 from diffbench.history.entrants import Entrant, entrants
 from diffbench.history.series import ids_of_eval, is_tool
 from diffbench.history.store import Store
@@ -121,16 +122,26 @@ class _Finder:
         """What is no longer run must not fail every night with its last change."""
         if not (found := self._entrants()):
             raise NotFound(f"the store has no runs to compare{self._narrowing()}")
-        latest = {(self._group(one), one.tool): one for one in found}.values()
         hours = self._request.hours or _NIGHT_HOURS
         newest = found[-1].started_at
-        recent = [one for one in latest if newest - one.started_at <= timedelta(hours=hours)]
-        if stale := {*map(self._group, latest)} - {*map(self._group, recent)}:
+        recent = self._grouped(e for e in found if newest - e.started_at <= timedelta(hours=hours))
+        if stale := {*map(self._group, found)} - {*recent}:
             sides.notes.append(
                 f"Pairs of an eval and a tool that were left out, since they last ran more than "
                 f"{hours:g} hours before the newest run: {len(stale)}."
             )
-        return recent
+        lanes = (lane for members in recent.values() for lane in _lanes(members))
+        return [one for lane in lanes for one in self._last_round(lane)]
+
+    def _last_round(self, lane: Sequence[Entrant]) -> Sequence[Entrant]:
+        """The latest run, and those just before it that ran other cases, such as another suite."""
+        covered: set[str] = set()
+        for count, one in enumerate(reversed(lane) if lane[1:] else ()):
+            own = set(Records(self._store, [one]).workloads([one]))
+            if count and (not own or not covered or own & covered):
+                return lane[-count:]
+            covered |= own
+        return lane
 
     def _side(self, text: str) -> tuple[str, list[Entrant]]:
         kind, _, word = text.partition(":")

@@ -137,3 +137,7 @@ def test_an_interrupted_stdio_eval_says_so_before_its_end(cli):
         asker.terminate()
         assert json.loads(asker.stdout.readline())["kind"] == "error"
     assert asker.returncode == 130
+
+
+def test_a_served_command_refuses_the_flags_of_a_bench(cli):
+    assert "--db is for serve bench" in cli.refusal("serve", "tool", "./tool", "--db", "db")

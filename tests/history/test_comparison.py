@@ -234,6 +234,13 @@ def test_a_finding_may_be_found_and_fixed_in_one_night_unless_the_build_is_the_s
     assert changes(store)["a"] == "new_finding"
 
 
+def test_a_replay_on_an_older_release_neither_hides_a_finding_nor_makes_it_new_again(store):
+    for day, change in [(0, "new_finding"), (2, "still_failing")]:
+        fuzz(store, day, "1.10", {"id": "a"})
+        replay(store, day + 0.1, "1.9", a="ok")
+        assert changes(store)["a"] == change
+
+
 def test_findings_merge_across_runs_and_have_a_status_in_each_version(store):
     fuzz(store, 0, "1.9", {"id": "a", "nodes": 9, "artifacts": {"model.onnx": b"large"}})
     fuzz(store, 1, "1.9", {"id": "b", "minimal": True, "artifacts": {"model.onnx": b"small"}})

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from diffbench.history.bugs import Sighting, Status, bugs, gravest
 from diffbench.history.comparison.sides import Sides
+from diffbench.history.points import natural
 from diffbench.history.store import Store
 from diffbench.v1 import history_pb2 as pb
 
@@ -22,7 +23,9 @@ def changed_findings(store: Store, sides: Sides) -> Iterator[pb.Difference]:
             for one in bug.sightings
             if one.started_at <= (end or new[0].started_at) and one not in new
         ]
-        now, then = _last_word(new), _last_word(old) if old else None
+        # A replay on an older release, to see when the bug came, fixes nothing.
+        version = max((one.version for one in new), key=natural)
+        now, then = _last_word(new, version), _last_word(old, version) if old else None
         was_seen = then is not None and then.status == Status.SEEN
         # It may have been both found and fixed on this side.
         last_seen = next((one for one in reversed(new) if one.status == Status.SEEN), None)
@@ -46,12 +49,12 @@ def changed_findings(store: Store, sides: Sides) -> Iterator[pb.Difference]:
         )
 
 
-def _last_word(sightings: Sequence[Sighting]) -> Sighting:
-    """On the build that was tried last. One model that fails there outweighs any that pass.
+def _last_word(sightings: Sequence[Sighting], version: str) -> Sighting:
+    """On the build tried last, of that version if any. One model that fails outweighs the rest.
 
     A build from source keeps its version through a fix, so only a label shows that runs share one.
     """
-    last = gravest(sightings)[-1]
+    last = gravest([one for one in sightings if one.version == version] or sightings)[-1]
     build = last.version, last.label
     alike = (one for one in sightings if one.label and (one.version, one.label) == build)
     return next((one for one in alike if one.status == Status.SEEN), last)

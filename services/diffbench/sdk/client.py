@@ -182,11 +182,11 @@ class Client:
         self, name: str, *, default: str | None = None, dropped: bool = False
     ) -> history.SetIdentifierRuleResponse:
         """With neither a default nor `dropped`, removes the identifier's rule."""
-        rule = history.IdentifierRule(
-            name=encodable(name),
-            default_value=default and encodable(default),
-            dropped=dropped or None,
-        )
+        rule = history.IdentifierRule(name=encodable(name))
+        if dropped:
+            rule.dropped = True
+        elif default is not None:
+            rule.default_value = encodable(default)
         with _translated():
             return self._stub.SetIdentifierRule(history.SetIdentifierRuleRequest(rule=rule))
 

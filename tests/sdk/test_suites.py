@@ -7,7 +7,7 @@ import pytest
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.suites import read_suites
 
-MODEL, INPUT, OTHER = (str(uuid.uuid4()) for _ in range(3))
+MODEL, INPUT, OTHER = (str(uuid.uuid5(uuid.NAMESPACE_OID, str(n))) for n in range(3))
 GRAPH = "g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Mul(x, w) }"
 SUITE = f"""\
 [[case]]

@@ -19,6 +19,7 @@ COMMAND = Path(sys.executable).with_name("diffbench")
 ONCE = ["--min-runs", "1", "--min-seconds", "0"]
 LARGE = ["-n", "1280000", *ONCE]
 SMALL = ["-n", *map(str, range(2, 502)), *ONCE]
+HELLO_RUNS = 10
 SOURCES = "python/gradbench/gradbench"
 
 
@@ -28,9 +29,9 @@ def overheads(rounds: Iterable[tuple[int, int]]) -> list[float]:
     return [(ends[i] - ends[i - 1] - inside[i]) / 1e6 for i in range(1, len(ends))]
 
 
-def our_rounds(folder: Path, tool: str, flags: list[str]) -> Iterator[tuple[int, int]]:
+def our_rounds(folder: Path, eval_: str, tool: str, flags: list[str]) -> Iterator[tuple[int, int]]:
     log = folder / "ours.jsonl"
-    command = [COMMAND, "run", "--eval", "lse", "--tool", tool, "-o", log, "--db", folder / "db"]
+    command = [COMMAND, "run", "--eval", eval_, "--tool", tool, "-o", log, "--db", folder / "db"]
     subprocess.run([*command, "--", *flags], check=True, capture_output=True)
     inside = 0
     for event in map(json.loads, log.read_text().splitlines()):
@@ -70,14 +71,13 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        small = overheads(our_rounds(folder, "manual", SMALL))
-        print(
-            f"{len(small)} small rounds: median {statistics.median(small):.2f} ms, "
-            f"mean {statistics.mean(small):.2f} ms"
-        )
+        for eval_, flags, runs in (("hello", [], HELLO_RUNS), ("lse", SMALL, 1)):
+            each = (overheads(our_rounds(folder, eval_, "manual", flags)) for _ in range(runs))
+            small = [overhead for run in each for overhead in run]
+            print(f"{len(small)} small rounds of {eval_}: median {statistics.median(small):.2f} ms")
         ours, theirs = [], []
         for _ in range(arguments.repetitions):
-            ours += overheads(our_rounds(folder, tool, LARGE))
+            ours += overheads(our_rounds(folder, "lse", tool, LARGE))
             if checkout:
                 theirs += overheads(upstream_rounds(folder, checkout.absolute(), tool, LARGE))
         sizes = {log.stem: log.stat().st_size for log in folder.glob("*.jsonl")}

@@ -121,7 +121,7 @@ class Job:
             self._patience.renew()
             match message.WhichOneof("kind"):
                 case "round":
-                    await self._journal.flush()
+                    await self._journal.make_way()
                     tasks.create_task(self._relay(message.round))
                 case "analysis":
                     await self._analyse(message.analysis)
@@ -136,6 +136,7 @@ class Job:
                 case "fetch":
                     self._outbox.put_nowait(message.fetch.digest)
                 case "end":
+                    await self._journal.flush()
                     return
         raise BenchFailure(f"{self._name} hung up before its end")
 

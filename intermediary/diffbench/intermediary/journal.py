@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from datetime import UTC, datetime
@@ -25,6 +25,8 @@ T = TypeVar("T")
 _COUNTERS_SECONDS = 1
 # They are stored this often even with no progress, which tells a slow run from a dead one.
 _PULSE_SECONDS = 10
+# A result with no more is stored in about the time that the next request takes to reach its tool.
+_BRIEF_SAMPLES = 1000
 
 
 class Journal:
@@ -39,6 +41,7 @@ class Journal:
         self._start = time.perf_counter_ns()
         # Each as it is stored, and as it is streamed.
         self._held: list[tuple[Event, Event]] = []
+        self._writes: deque[asyncio.Future[None]] = deque()
         self._ledger = Ledger()
         self._counters: dict[int, Mapping[str, float]] = {}
         self._counting: asyncio.TimerHandle | None = None
@@ -52,13 +55,13 @@ class Journal:
         started.started_at = datetime.now(UTC).isoformat()
         started.machine.CopyFrom(machine.describe())
         self._start = time.perf_counter_ns()
-        self._recorder = await self._write(self._store.add_run, started, options)
+        self._recorder = await asyncio.shield(self._write(self._store.add_run, started, options))
         self._pulse = asyncio.get_running_loop().call_later(_PULSE_SECONDS, self._beat)
         self.events.put_nowait(Event(started=started))
 
-    async def add(self, event: Event, result: Result | None = None) -> None:
+    async def add(self, event: Event) -> None:
         self._held.append((self._stamped(event), event))
-        await self.flush(result)
+        await self.flush()
 
     def hold(self, stored: RoundRecord, streamed: RoundRecord) -> None:
         """A round waits for its analysis, so that the two take one transaction."""
@@ -66,20 +69,25 @@ class Journal:
         stamp = event.elapsed_nanoseconds
         self._held.append((event, Event(elapsed_nanoseconds=stamp, round=streamed)))
 
-    async def flush(self, result: Result | None = None) -> None:
-        """A client hears of nothing that is not stored yet."""
-        held, self._held = self._held, []
-        if not held:
-            return
-        events = [stored for stored, _ in held]
-        await self._write(self._store.add_events, self._recorder, events, result)
-        for _, streamed in held:
-            self.events.put_nowait(streamed)
+    async def flush(self) -> None:
+        """Waits until everything is stored."""
+        self._submit(None)
+        await self._settle()
+
+    async def make_way(self) -> None:
+        """Comes before a round, which no long write may disturb. A brief one is left to go on."""
+        if self._held:
+            await self.flush()
 
     async def analysis(self, analysis: pb.Analysis, round_: RoundRecord) -> None:
         if Verdict.from_wire(analysis.verdict).accuses:
             self.note(pb.OUTCOME_INVALID)
-        await self.add(Event(analysis=analysis), result_of(analysis, round_))
+        await self._settle()
+        event = self._stamped(Event(analysis=analysis))
+        self._held.append((event, event))
+        self._submit(result_of(analysis, round_))
+        if sum(len(timing.nanoseconds) for timing in round_.timings) > _BRIEF_SAMPLES:
+            await self._settle()
 
     async def finding(self, finding: pb.Finding) -> None:
         self.note(pb.OUTCOME_INVALID)
@@ -123,5 +131,25 @@ class Journal:
         event.elapsed_nanoseconds = time.perf_counter_ns() - self._start
         return event
 
-    async def _write(self, write: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.shield(asyncio.wrap_future(self._writer.submit(write, *arguments)))
+    def _submit(self, result: Result | None) -> None:
+        held, self._held = self._held, []
+        if not held:
+            return
+
+        def publish(write: asyncio.Future[None]) -> None:
+            """A client hears of nothing that is not stored yet."""
+            for _, streamed in () if write.exception() else held:
+                self.events.put_nowait(streamed)
+
+        events = [stored for stored, _ in held]
+        write = self._write(self._store.add_events, self._recorder, events, result)
+        write.add_done_callback(publish)
+        self._writes.append(write)
+
+    async def _settle(self) -> None:
+        """Raises what a write raised, once."""
+        while self._writes:
+            await asyncio.shield(self._writes.popleft())
+
+    def _write(self, write: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        return asyncio.wrap_future(self._writer.submit(write, *arguments))

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from diffbench.sdk import wire  # isort: skip  (quietens gRPC, so it comes first)
 
 import grpc
+import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -184,7 +185,7 @@ def serve_intermediary(
     done: Future[None] = Future()
     with closing(Store(database)) as store, ThreadPoolExecutor(1) as writer, BlobStore() as blobs:
         bench = Bench(registry, store, writer, blobs)
-        thread = threading.Thread(target=asyncio.run, args=[_serve(bench, address, bound, done)])
+        thread = threading.Thread(target=uvloop.run, args=[_serve(bench, address, bound, done)])
         thread.start()
         try:
             with _dashboard(store, dashboard):

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
+import ml_dtypes  # noqa: F401  (teaches NumPy the names "bfloat16", "float8_e4m3fn", ...)
 import numpy as np
 from numpy.typing import NDArray
 
@@ -77,8 +79,14 @@ def _encode_tensor(message: Tensor, array: NDArray[Any]) -> None:
         message.dtype = "string"
         message.strings.extend(array.flat)
     else:
-        message.dtype = array.dtype.name
-        message.data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+        message.dtype, little_endian = _on_the_wire(array.dtype)
+        message.data = array.astype(little_endian, copy=False).tobytes()
+
+
+@cache
+def _on_the_wire(dtype: np.dtype[Any]) -> tuple[str, np.dtype[Any]]:
+    """NumPy works a name out anew each time, which takes longer than copying a small tensor."""
+    return dtype.name, dtype.newbyteorder("<")
 
 
 def _decode_tensor(message: Tensor) -> NDArray[Any]:
@@ -87,9 +95,6 @@ def _decode_tensor(message: Tensor) -> NDArray[Any]:
         if message.dtype == "string":
             flat = np.array(list(message.strings), dtype=object)
         else:
-            if message.dtype not in np.sctypeDict:
-                # Teaches NumPy "bfloat16" and the like. It takes a second, so it comes late.
-                import ml_dtypes  # noqa: F401
             flat = np.frombuffer(message.data, np.dtype(message.dtype))
     except (TypeError, ValueError) as error:
         raise BadInput(f"malformed {message.dtype!r} tensor: {error}") from None

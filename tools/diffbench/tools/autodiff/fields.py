@@ -43,8 +43,10 @@ class Fields:
         return array.astype(np.int64, copy=False)
 
     def count(self, name: str, least: int = 1, most: int = 2**31 - 1) -> int:
-        self.sizes[name] = int(self.indices(name, range(least, most + 1)))
-        return self.sizes[name]
+        self.sizes[name] = count = int(self._array(name, (), "iu", "integers"))
+        if not least <= count <= most:
+            raise malformed(f"{name} must be from {least} to {most}")
+        return count
 
     def flag(self, path: str) -> bool:
         return bool(self._array(path, (), "b", "true or false"))

@@ -1,7 +1,7 @@
 """Runs an ONNX model on a tool, and says what came of it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -53,6 +53,8 @@ class Backend:
     memory_limit_bytes: int = 0
     # None to run each model once.
     repetitions: Repetitions | None = None
+    # Called while the tool works.
+    meanwhile: Callable[[], object] | None = None
     # Nanoseconds spent, by overlay. Shared with every backend derived from this one.
     meter: Counter[frozenset[tuple[str, str]]] = field(default_factory=Counter)
 
@@ -113,6 +115,7 @@ class Backend:
             description=description,
             timeout_seconds=self.timeout_seconds,
             repetitions=self.repetitions,
+            meanwhile=self.meanwhile,
         )
         self.meter[frozenset(self.overlay.items())] += answer.nanoseconds
         observation = partial(Observation, answer.round_id, answer.nanoseconds / 1e9)

@@ -14,6 +14,7 @@ import numpy as np
 
 from diffbench.graphs.declaration import DECLARED, OLDEST_OPSET
 from diffbench.graphs.dtypes import FLOAT32, FLOATS, FROM_ONNX, INT64, INTEGERS
+from diffbench.graphs.estimate import all_true
 from diffbench.graphs.ir import Array, Case, DType, Node, Tensor
 from diffbench.graphs.judge import Judge
 from diffbench.graphs.schema import Schema, Slot, schema_of
@@ -47,12 +48,13 @@ def node_traits(
     if schema is None:
         return frozenset([node.op])
     present = [x for x in inputs if x]
-    traits = [node.op, *_revision_traits(node.op, opset), *_attribute_traits(node, schema)]
+    traits = [node.op, *_revision_traits(node.op, opset)]
+    if schema.attributes or node.attrs:
+        traits += _attribute_traits(node, schema)
     for index, x in enumerate(inputs):
         if x:
             slot = schema.input(index)
-            traits += _slot_traits(slot, x.dtype, x.name in constant)
-            traits.append(f"({slot.name} rank {len(x.shape)})")
+            traits += _slot_traits(slot, x.dtype, len(x.shape), x.name in constant)
             if x.name in producers:
                 traits.append(f"(after {producers[x.name]})")
             if x.value is not None and 0 < x.value.size <= _MOST_VALUES_READ:
@@ -160,7 +162,7 @@ def _equation_traits(equation: str) -> Iterator[str]:
 
 
 @cache
-def _slot_traits(slot: Slot, dtype: DType, constant: bool) -> tuple[str, ...]:
+def _slot_traits(slot: Slot, dtype: DType, rank: int, constant: bool) -> tuple[str, ...]:
     usual = next((usual for usual in (FLOAT32, INT64) if usual in slot.dtypes), None)
     typed = f"{slot.variable}={dtype}"
     traits = [f"({typed})" if dtype == usual or len(slot.dtypes) == 1 else typed]
@@ -174,7 +176,7 @@ def _slot_traits(slot: Slot, dtype: DType, constant: bool) -> tuple[str, ...]:
         traits.append(f"with {slot.name}")
     origin = f"{slot.name} {'constant' if constant else 'variable'}"
     traits.append(f"({origin})" if constant == is_parameter(slot) else origin)
-    return tuple(traits)
+    return (*traits, f"({slot.name} rank {rank})")
 
 
 @cache
@@ -185,10 +187,10 @@ def is_parameter(slot: Slot) -> bool:
 
 def _value_traits(slot: Slot, value: Array) -> Iterator[str]:
     if value.dtype in FLOATS:
-        if not np.isfinite(value).all():
+        if not all_true(np.isfinite(value)):
             yield "NaN" if np.isnan(value).any() else "infinity"
     elif value.dtype.kind in "iu":
-        lowest, highest = int(value.min()), int(value.max())
+        lowest, highest = value.item(value.argmin()), value.item(value.argmax())
         if lowest < 0:
             yield f"{slot.name}<0" if is_parameter(slot) else f"({slot.name}<0)"
         if max(-lowest, highest) >= _INT32_LIMIT:

@@ -1,5 +1,6 @@
 """Starts a tool's or an eval's server, with the standard health and reflection services."""
 
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -21,6 +22,8 @@ from diffbench.v1.tool_pb2_grpc import add_ToolServiceServicer_to_server
 
 # Threads start on demand. A call that had to queue for one would spend its timeout waiting.
 _MAX_THREADS = 1024
+# An eval may compute while a round is on its way. By default the round would wait 5 ms to be sent.
+_SWITCH_SECONDS = 1e-4
 
 
 @contextmanager
@@ -36,6 +39,7 @@ def serve_tool(tool: Tool, address: str) -> Iterator[str]:
 @contextmanager
 def serve_eval(eval_type: type[Eval[Any]], address: str) -> Iterator[str]:
     """Serves for as long as the block runs, and yields the bound address."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
     server = _server()
     add_EvalServiceServicer_to_server(EvalServicer(eval_type), server)
     with _running(server, "diffbench.v1.EvalService", address) as bound:

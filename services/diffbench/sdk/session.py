@@ -149,8 +149,12 @@ class RemoteTool:
         description: str = "",
         timeout_seconds: float = 0,
         repetitions: tool_pb2.Repetitions | None = None,
+        meanwhile: Callable[[], object] | None = None,
     ) -> Answer:
-        """`target` is a handle, or a module to define, evaluate and release in one round."""
+        """`target` is a handle, or a module to define, evaluate and release in one round.
+
+        `meanwhile` is called while the tool works, so it is not for a round whose time matters.
+        """
         message = self._round(description)
         request = message.round.evaluate
         request.timeout_seconds = timeout_seconds
@@ -162,7 +166,10 @@ class RemoteTool:
             request.module.CopyFrom(target)
         request.function = function
         values.encode_into(request.input, argument)
-        return _answer(self._session.begin_round(message).result())
+        reply = self._session.begin_round(message)
+        if meanwhile:
+            meanwhile()
+        return _answer(reply.result())
 
     def release(self, handle: str) -> None:
         message = self._round("")

@@ -4,7 +4,8 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from typing import Annotated, Any
 
 import msgspec
@@ -55,7 +56,7 @@ class Fuzz(Eval[FuzzOptions]):
 
 
 class _Job:
-    """Takes every `jobs`-th model of the campaign, one at a time, so it keeps one core busy."""
+    """Takes every `jobs`-th model of the campaign, one at a time."""
 
     def __init__(self, options: FuzzOptions, session: Session) -> None:
         self._options = options
@@ -70,8 +71,15 @@ class _Job:
         }
         self._strategy = options.recipe.start(self._avoided)
         self._counters: Counter[str] = Counter()
+        self._upcoming = cache(partial(next, self._cases(), None))
 
     def run(self) -> None:
+        while (case := self._upcoming()) and not self._is_over():
+            self._upcoming.cache_clear()
+            self._test(case)
+        self._session.progress(self._totals())
+
+    def _cases(self) -> Iterator[Case]:
         session, reported = self._session, 0.0
         for index in itertools.count(session.job, session.jobs):
             if index >= (self._options.count or math.inf):
@@ -85,8 +93,7 @@ class _Job:
             patience = self._options.seconds or DEFAULT_SECONDS
             if not (case := persist(self._strategy.generate, index, self._is_over, patience)):
                 break
-            self._test(case)
-        session.progress(self._totals())
+            yield case
 
     def _is_over(self) -> bool:
         return is_past(self._deadline, self._session)
@@ -102,37 +109,40 @@ class _Job:
         return False
 
     def _test(self, case: Case) -> None:
-        judge = Judge(case)
+        whole, wrong = Judge(case), set[str]()
+        judge = self._part_that_all_run(whole, wrong)
         self._counters.update(models=1, operators=len(case.graph.nodes))
-        decided = judge.decided
-        if judge.invalid:
-            return
-        self._counters.update(
-            elements=judge.elements, elements_decided=round(decided * judge.elements)
-        )
-        wrong: set[str] = set()
-        for _ in range(_CUTS):
-            if is_past(self._deadline + GRACE_SECONDS, self._session):
-                return
-            if not (at_fault := self._ask_everyone(judge, wrong)):
-                break
-            if not (rest := _without(judge, at_fault)):
-                return
-            judge = rest
-        else:
+        if not whole.invalid:
+            decided = round(whole.decided * whole.elements)
+            self._counters.update(elements=whole.elements, elements_decided=decided)
+        if not judge:
             return
         if judge.decided:
             self._counters["operators_compared"] += len(judge.case.graph.nodes)
             self._counters.update(f"compared {node.op}" for node in judge.case.graph.nodes)
-            self._counters["models_compared" if judge.case is case else "models_cut"] += 1
+            self._counters["models_compared" if judge is whole else "models_cut"] += 1
         for label, subject in self._subjects.items():
             for incident in subject.second_opinions(None if label in wrong else judge):
                 self._investigate(subject, incident)
 
+    def _part_that_all_run(self, judge: Judge, wrong: set[str]) -> Judge | None:
+        """Adds to `wrong` the tools that get it wrong."""
+        for _ in range(_CUTS):
+            if is_past(self._deadline + GRACE_SECONDS, self._session):
+                break
+            if not (at_fault := self._ask_everyone(judge, wrong)):
+                return None if judge.invalid else judge
+            if not (rest := _without(judge, at_fault)):
+                break
+            judge = rest
+        return None
+
     def _ask_everyone(self, judge: Judge, wrong: set[str]) -> Judge | None:
         """Returns the nodes that kept a tool from running the model, if one could not."""
         for label, subject in self._subjects.items():
-            incident = subject.first_look(subject.quick, judge)
+            incident = subject.first_look(subject.quick, judge, partial(self._get_ahead, judge))
+            if judge.invalid:
+                break
             seen = incident.seen
             if seen.outputs is None:
                 return self._investigate(subject, incident)
@@ -141,6 +151,10 @@ class _Job:
                 wrong.add(label)
                 self._investigate(subject, incident)
         return None
+
+    def _get_ahead(self, judge: Judge) -> object:
+        """Done during a round, whose hops between processes would leave the cores idle."""
+        return judge.decided, self._upcoming()
 
     def _investigate(self, subject: Subject, incident: Incident) -> Judge:
         at_fault = subject.investigate(incident)

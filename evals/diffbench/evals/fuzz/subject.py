@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -78,11 +78,13 @@ class Subject:
     def stock_nanoseconds(self) -> int:
         return self._stock.meter[frozenset()]
 
-    def first_look(self, backend: Backend, judge: Judge) -> Incident:
+    def first_look(
+        self, backend: Backend, judge: Judge, meanwhile: Callable[[], object] | None = None
+    ) -> Incident:
         key = frozenset(backend.overlay.items())
         recent = self._recent_seconds.setdefault(key, deque(maxlen=_RECENT))
         limit = max(_LEAST_SECONDS, _SLOWDOWN * fmean(recent)) if recent else math.inf
-        seen = replace(backend, timeout_seconds=limit).observe(judge)
+        seen = replace(backend, timeout_seconds=limit, meanwhile=meanwhile).observe(judge)
         recent.append(seen.seconds)
         return Incident(backend, judge, seen, hang_seconds=limit / 3)
 

@@ -22,6 +22,8 @@ from diffbench.graphs.rules.rounding import growth
 
 _DIRECTIONS = {"forward": (1,), "reverse": (-1,), "bidirectional": (1, -1)}
 _RUNS = 8
+# No kernel is vectorized over time, and the judge takes as long over a step as over a whole node.
+_MOST_STEPS = 4
 # Once the runs have drifted this far apart, they no longer say how far a tool may be.
 _CHAOS = 1 / 8
 
@@ -151,11 +153,23 @@ def _draw_activations(b: Builder, count: int) -> dict[str, Any]:
 
 
 def _draw(cell: Cell, b: Builder) -> Draft:
-    x = b.operand(min_rank=3, max_rank=3, nonempty=True)
     attrs = b.optional(direction=b.choice(tuple(_DIRECTIONS)), linear_before_reset=b.integer(0, 1))
     attrs |= b.optional(layout=int(b.chance(0.2)), input_forget=int(b.chance(0.03)))
     ways, batch_first = len(_DIRECTIONS[attrs.get("direction", "forward")]), attrs.get("layout")
-    steps, batch = x.shape[1::-1] if batch_first else x.shape[:2]
+    time_axis = 1 if batch_first else 0
+
+    def short_sequence() -> Shape:
+        lengths = enumerate(b.shape(3, 3, 1))
+        return tuple([min(n, _MOST_STEPS) if axis == time_axis else n for axis, n in lengths])
+
+    x = b.operand(
+        min_rank=3,
+        max_rank=3,
+        nonempty=True,
+        where=lambda shape: shape[time_axis] <= _MOST_STEPS,
+        new=short_sequence,
+    )
+    steps, batch = x.shape[time_axis], x.shape[1 - time_axis]
     hidden = affordable(b.length(1), ways, max(steps * batch, cell.gates * x.shape[2]))
     attrs["hidden_size"] = hidden = min(hidden, isqrt(MAX_ELEMENTS // (ways * cell.gates)))
     if b.chance(0.3):

@@ -23,27 +23,36 @@ COMMAND = Path(sys.executable).with_name("diffbench")
 # More than the stock loop gets through in a second.
 STOCK_MODELS_PER_SECOND = 4
 
+# Some models make TVM corrupt its heap. The loop then goes on in another fork, at no cost to it.
 STOCK_LOOP = """
-import pickle, sys, time
+import multiprocessing, pickle, sys, time
 deadline = time.monotonic() + float(sys.argv[2])
 import onnx, tvm
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
-operators = 0
-for serialized, feeds in pickle.load(open(sys.argv[1], "rb")):
-    if time.monotonic() > deadline:
-        break
-    model = onnx.load_from_string(serialized)
-    try:
-        executable = tvm.compile(from_onnx(model), target="llvm")
-        relax.VirtualMachine(executable, tvm.cpu())["main"](*map(tvm.runtime.tensor, feeds))
-        operators += len(model.graph.node)
-    except Exception:
-        pass
-else:
-    sys.exit("ran out of models")
-print(operators)
+models = pickle.load(open(sys.argv[1], "rb"))
+forks = multiprocessing.get_context("fork")
+begun, operators = forks.RawValue("i"), forks.RawValue("i")
+
+def loop():
+    while time.monotonic() < deadline and begun.value < len(models):
+        serialized, feeds = models[begun.value]
+        begun.value += 1
+        model = onnx.load_from_string(serialized)
+        try:
+            executable = tvm.compile(from_onnx(model), target="llvm")
+            relax.VirtualMachine(executable, tvm.cpu())["main"](*map(tvm.runtime.tensor, feeds))
+            operators.value += len(model.graph.node)
+        except Exception:
+            pass
+
+while time.monotonic() < deadline:
+    if begun.value == len(models):
+        sys.exit("ran out of models")
+    (process := forks.Process(target=loop)).start()
+    process.join()
+print(operators.value)
 """
 
 

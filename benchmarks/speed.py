@@ -113,8 +113,9 @@ def main() -> None:
                 f"stock share {totals['stock_share']:.3f}",
                 flush=True,
             )
-        totals, spent = campaign(2, "--tool", "onnxruntime")
-        print(f"ONNX Runtime alone, 2 jobs: {totals['models_compared'] / spent:.0f} models/s")
+        for options in (["--tool", "onnxruntime"], ["--tool", "onnxruntime", "--no-reduce"]):
+            totals, spent = campaign(2, *options)
+            print(f"{' '.join(options)}, 2 jobs: {totals['models_compared'] / spent:.0f} models/s")
 
 
 if __name__ == "__main__":

@@ -32,6 +32,8 @@ def runtime_is_wrong(case):
     attrs, shape = node.attrs, case.leaves[node.inputs[0]].shape
     if node.op == "Attention":  # a single query ignores the causal mask
         return attrs.get("is_causal") and shape[-2] == 1
+    if node.op == "ConvInteger":  # without VNNI, sums of these products saturate at 16 bits
+        return [case.leaves[name].dtype for name in node.inputs[:2]] == [np.int8, np.uint8]
     # The roi of an axis that keeps its length is ignored, and so is a negative axis under a policy.
     cropped = attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     return cropped or ("keep_aspect_ratio_policy" in attrs and min(attrs.get("axes", [0])) < 0)

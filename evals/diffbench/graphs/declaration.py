@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec
 
 from diffbench.graphs.dtypes import LIMITS, Limits
@@ -117,6 +118,11 @@ class Call:
     @property
     def limits(self) -> Limits:
         return LIMITS[self.dtype]
+
+
+# For what a rule works out from a call and hashable sizes alone: the judge applies one call to a
+# dozen variants of its inputs. Nobody may change what such a function returns.
+once_per_call = lru_cache(maxsize=32)
 
 
 def output_types(call: Call, inputs: Sequence[Tensor | None]) -> list[tuple[DType, Shape]]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from diffbench.graphs.builder import Builder
-from diffbench.graphs.declaration import Call, Draft, declare
+from diffbench.graphs.declaration import Call, Draft, declare, once_per_call
 from diffbench.graphs.domains import Domain
 from diffbench.graphs.dtypes import FLOAT32, FLOATS
 from diffbench.graphs.errors import Unspecified, require
@@ -254,6 +254,7 @@ def _roi_align_shape(call: Call, x: Tensor, rois: Tensor, images: Tensor) -> Sha
     return (*images.shape, x.shape[1], *bins)
 
 
+@once_per_call
 def _bin_weights(call: Call, start: float, end: float, bins: int, length: int, drift: float) -> Any:
     """For one axis of one region, each pixel's share in each bin. NaN where the text is silent."""
     shifted = call.get("coordinate_transformation_mode") == "half_pixel"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from diffbench.graphs.builder import MAX_ELEMENTS, Builder
-from diffbench.graphs.declaration import Call, Draft, Specials, declare
+from diffbench.graphs.declaration import Call, Draft, Specials, declare, once_per_call
 from diffbench.graphs.errors import Unspecified, require
 from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.ir import Array, Shape, Tensor
@@ -25,6 +25,7 @@ from diffbench.graphs.rules.windows import (
 )
 
 
+@once_per_call
 def _geometry(call: Call, shape: Shape, kernel: Shape) -> list[Axis]:
     """Here `before` and `after` are cut from the output. A negative `after` extends it."""
     strides, dilations, pads, padding = placement(call, shape, kernel)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffbench.graphs.declaration import Call
+from diffbench.graphs.declaration import Call, once_per_call
 from diffbench.graphs.ir import Array
 from diffbench.graphs.rules.precision import SINGLE
 
@@ -96,6 +96,7 @@ def _other_readings(transform: str, axis: Stretch) -> list[Array]:
     return readings
 
 
+@once_per_call
 def resize_taps(call: Call, axis: Stretch) -> Taps:
     transform, last = call["coordinate_transformation_mode"], axis.length - 1
     at, exact = _positions(transform, axis, axis.scale, axis.output)

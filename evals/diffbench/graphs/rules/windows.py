@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from diffbench.graphs.builder import MAX_ELEMENTS, Builder
-from diffbench.graphs.declaration import Call
+from diffbench.graphs.declaration import Call, once_per_call
 from diffbench.graphs.domains import ANY, Domain
 from diffbench.graphs.errors import Invalid, Unspecified, require
 from diffbench.graphs.ir import Array, Shape, Tensor
@@ -68,6 +68,7 @@ def split_padding(total: int, padding: str) -> tuple[int, int]:
     return before, total - before
 
 
+@once_per_call
 def geometry(call: Call, shape: Shape, kernel: Shape) -> list[Axis]:
     """The windows over an input of shape (batch, channels, *spatial)."""
     strides, dilations, pads, padding = placement(call, shape, kernel)

@@ -3,12 +3,11 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from diffbench.sdk.verdicts import SEVERITY, Verdict, outcome_name
+from diffbench.sdk.verdicts import CUT_SHORT, SEVERITY, Verdict, outcome_name
 from diffbench.v1 import result_pb2 as pb
 from diffbench.v1.eval_pb2 import MODE_TIMED
 from diffbench.v1.intermediary_pb2 import Event, RoundRecord, RunFinished, RunStarted
 
-_CUT_SHORT = (pb.OUTCOME_ERROR, pb.OUTCOME_TIMEOUT, pb.OUTCOME_INTERRUPT)
 _FAILED = (pb.OUTCOME_ERROR, pb.OUTCOME_TIMEOUT, pb.OUTCOME_UNDEFINED, pb.OUTCOME_FAILURE)
 
 
@@ -47,7 +46,7 @@ class Standings:
         if self._is_alone:
             outcome = finished.outcome
         else:
-            shared = finished.outcome if finished.outcome in _CUT_SHORT else pb.OUTCOME_SUCCESS
+            shared = finished.outcome if finished.outcome in CUT_SHORT else pb.OUTCOME_SUCCESS
             if shared not in own and any(shared in other for other in self._outcomes.values()):
                 shared = pb.OUTCOME_INTERRUPT
             outcome = min(own | {shared}, key=SEVERITY.index)

@@ -46,17 +46,14 @@ def local_bench(
     outlives the block, or this process. It takes over `dashboard`, a listening socket, and serves
     the store's pages there.
     """
-    specs = [parse_tool(label) for label in tools]
-    services = dict.fromkeys(spec.service for spec in specs if not spec.address)
-    for label in services:
-        plugins.command_of("tool", label)
-    for label in evals:
-        plugins.command_of("eval", label)
+    check_labels(evals, tools)
     # These are timed, so they never run side by side, and one process does for all.
     together = [name for name in plugins.autodiff_evals() if name in evals]
     groups = [together, *([name] for name in evals if name not in together)]
     with _Fleet(dialect) as fleet:
-        tool_targets = {label: fleet.start("tool", [label])[label] for label in services}
+        tool_targets = {
+            label: fleet.start("tool", [label])[label] for label in _local_services(tools)
+        }
         eval_targets: dict[str, list[str]] = {}
         for group in filter(None, groups):
             for name, target in fleet.start("eval", group).items():
@@ -72,6 +69,18 @@ def local_bench(
 
         with Client(fleet.wait_until_ready()["intermediary"]) as client:
             yield client
+
+
+def check_labels(evals: Sequence[str], tools: Sequence[str]) -> None:
+    """Raises BadInput for one that `local_bench` would not know how to start."""
+    for label in evals:
+        plugins.command_of("eval", label)
+    for label in _local_services(tools):
+        plugins.command_of("tool", label)
+
+
+def _local_services(tools: Sequence[str]) -> list[str]:
+    return [*dict.fromkeys(spec.service for spec in map(parse_tool, tools) if not spec.address)]
 
 
 class _Fleet:

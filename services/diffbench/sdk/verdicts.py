@@ -1,9 +1,9 @@
-"""Verdicts and outcomes under the names that people and scripts see."""
+"""Verdicts, outcomes and changes under the names that people and scripts see."""
 
 from enum import StrEnum
 from typing import Self
 
-from diffbench.v1 import result_pb2, tool_pb2
+from diffbench.v1 import history_pb2, result_pb2, tool_pb2
 
 # GradBench's order: the first that applies is the run's outcome.
 SEVERITY = (
@@ -15,6 +15,8 @@ SEVERITY = (
     result_pb2.OUTCOME_INVALID,
     result_pb2.OUTCOME_SUCCESS,
 )
+# The outcomes of a run whose eval did not reach its end.
+CUT_SHORT = (result_pb2.OUTCOME_ERROR, result_pb2.OUTCOME_TIMEOUT, result_pb2.OUTCOME_INTERRUPT)
 
 
 class Verdict(StrEnum):
@@ -43,3 +45,7 @@ class Verdict(StrEnum):
 
 def outcome_name(outcome: result_pb2.Outcome.ValueType) -> str:
     return result_pb2.Outcome.Name(outcome).removeprefix("OUTCOME_").lower()
+
+
+def change_name(change: history_pb2.Change.ValueType) -> str:
+    return history_pb2.Change.Name(change).removeprefix("CHANGE_").lower().replace("_", "-")

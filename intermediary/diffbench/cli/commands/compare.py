@@ -13,7 +13,8 @@ from diffbench.cli.output import say, say_json, say_table
 from diffbench.cli.readings import brief, unit_of, verdict_name
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.units import amount, shift
-from diffbench.v1.history_pb2 import Change, CompareResponse, Difference
+from diffbench.sdk.verdicts import change_name
+from diffbench.v1.history_pb2 import CompareResponse, Difference
 
 Entry = dict[str, Any]
 
@@ -51,7 +52,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _entry(difference: Difference, known: Collection[str]) -> Entry:
-    change = Change.Name(difference.change).removeprefix("CHANGE_").lower().replace("_", "-")
+    change = change_name(difference.change)
     is_known = any(key in known for key in (difference.id, *difference.aliases))
     entry: Entry = {
         "id": difference.id,

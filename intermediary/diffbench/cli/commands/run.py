@@ -11,9 +11,9 @@ from diffbench.cli.matrix.choices import Choice, choose
 from diffbench.cli.matrix.expectations import Expectations
 from diffbench.cli.matrix.logs import Logs
 from diffbench.cli.output import complain, note, say, say_json, say_table
-from diffbench.sdk import plugins
+from diffbench.intermediary.launcher import check_labels
 from diffbench.sdk.errors import BadInput, BenchFailure
-from diffbench.sdk.specs import is_name, parse_tool
+from diffbench.sdk.specs import is_name
 from diffbench.sdk.verdicts import SEVERITY, outcome_name
 from diffbench.v1 import result_pb2
 
@@ -39,7 +39,8 @@ def main(arguments: Namespace) -> int:
     if not arguments.tool:
         raise BadInput("run needs a --tool; diffbench list shows them")
     if not arguments.remote:
-        _check_names(choices, arguments.tool)
+        # A typo in the last pair should not wait for the first to finish.
+        check_labels([choice.service for choice in choices], arguments.tool)
     expectations = {
         tool: Expectations(arguments.check, tool) for tool in arguments.tool if arguments.check
     }
@@ -63,15 +64,6 @@ def main(arguments: Namespace) -> int:
     for run in surprises:
         complain(f"{run['eval']} on {run['tool']}: {run['outcome']}, expected {run['expected']}")
     return exits.FAULT if surprises else exits.CLEAN
-
-
-def _check_names(choices: list[Choice], tools: list[str]) -> None:
-    """A typo in the last pair should not wait for the first to finish."""
-    for choice in choices:
-        plugins.command_of("eval", choice.service)
-    for spec in map(parse_tool, tools):
-        if not spec.address:
-            plugins.command_of("tool", spec.service)
 
 
 def _run_all(pairs: list[_Pair], arguments: Namespace) -> list[_Pair]:

@@ -5,11 +5,9 @@ from typing import IO
 from diffbench.intermediary.bridge import json_text, writing
 from diffbench.intermediary.bridge.writing import Fields, Script
 from diffbench.sdk import values
-from diffbench.sdk.verdicts import Verdict
+from diffbench.sdk.verdicts import CUT_SHORT, Verdict
 from diffbench.v1.intermediary_pb2 import Event, RoundRecord
-from diffbench.v1.result_pb2 import OUTCOME_ERROR, OUTCOME_INTERRUPT, OUTCOME_TIMEOUT, Analysis
-
-_CUT_SHORT = (OUTCOME_ERROR, OUTCOME_TIMEOUT, OUTCOME_INTERRUPT)
+from diffbench.v1.result_pb2 import Analysis
 
 
 class CurrentTranscript:
@@ -61,7 +59,7 @@ class OriginalTranscript:
             analysis = _analysis(self._script, event.analysis)
             if analysis and self._open and self._open["message"]["id"] == analysis["id"]:
                 self._open["analysis"] = analysis
-        elif event.finished.outcome and event.finished.outcome not in _CUT_SHORT:
+        elif event.finished.outcome and event.finished.outcome not in CUT_SHORT:
             self._begin({"message": self._script.end()})
 
     def close(self) -> None:

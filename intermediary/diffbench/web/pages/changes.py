@@ -12,6 +12,7 @@ from diffbench.history import tables
 from diffbench.history.comparison.differences import compare
 from diffbench.history.store import Store
 from diffbench.sdk.errors import NotFound
+from diffbench.sdk.verdicts import change_name
 from diffbench.v1 import history_pb2 as pb
 from diffbench.web import wording
 from diffbench.web.pages import findings
@@ -67,4 +68,4 @@ def _start(store: Store, stamp: object) -> Future[pb.CompareResponse]:
 def _word(one: pb.Difference) -> str:
     if one.change in (pb.CHANGE_SLOWER, pb.CHANGE_FASTER):
         return wording.direction(one.ratio, one.metric)
-    return pb.Change.Name(one.change).removeprefix("CHANGE_").lower().replace("_", "-")
+    return change_name(one.change)

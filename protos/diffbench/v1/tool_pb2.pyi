@@ -38,6 +38,17 @@ class _CapabilityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Capability
     """PutBlob works, and models may name blobs."""
     CAPABILITY_ANALYSES: _Capability.ValueType  # 4
     """The tool wants Analyse called, as a bridge to GradBench's JSON does."""
+    CAPABILITY_GRADIENT: _Capability.ValueType  # 5
+    """ONNX models have the function "gradient", a vector-Jacobian product by reverse mode. It takes
+    {"inputs": tensors by name, "cotangents": tensors by output name, "wrt": input names}, and
+    returns a list with the gradient of each input in "wrt", of that input's shape and dtype.
+    An output without a cotangent counts for nothing.
+    """
+    CAPABILITY_TANGENT: _Capability.ValueType  # 6
+    """ONNX models have the function "tangent", a Jacobian-vector product by forward mode. It takes
+    {"inputs": tensors by name, "tangents": tensors by input name, "of": output names}, and returns
+    a list with the tangent of each output in "of". An input without a tangent is held constant.
+    """
 
 class Capability(_Capability, metaclass=_CapabilityEnumTypeWrapper): ...
 
@@ -52,6 +63,17 @@ CAPABILITY_BLOBS: Capability.ValueType  # 3
 """PutBlob works, and models may name blobs."""
 CAPABILITY_ANALYSES: Capability.ValueType  # 4
 """The tool wants Analyse called, as a bridge to GradBench's JSON does."""
+CAPABILITY_GRADIENT: Capability.ValueType  # 5
+"""ONNX models have the function "gradient", a vector-Jacobian product by reverse mode. It takes
+{"inputs": tensors by name, "cotangents": tensors by output name, "wrt": input names}, and
+returns a list with the gradient of each input in "wrt", of that input's shape and dtype.
+An output without a cotangent counts for nothing.
+"""
+CAPABILITY_TANGENT: Capability.ValueType  # 6
+"""ONNX models have the function "tangent", a Jacobian-vector product by forward mode. It takes
+{"inputs": tensors by name, "tangents": tensors by input name, "of": output names}, and returns
+a list with the tangent of each output in "of". An input without a tangent is held constant.
+"""
 Global___Capability: _TypeAlias = Capability  # noqa: Y015
 
 class _Verdict:

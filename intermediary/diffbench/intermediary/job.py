@@ -78,7 +78,7 @@ class Job:
         self._stopped.set()
 
     async def run(self, target: str) -> None:
-        async with grpc.aio.insecure_channel(target, wire.OPTIONS) as channel:
+        async with wire.aio_channel(target) as channel:
             stream = EvalServiceStub(channel).Evaluate()
             async with asyncio.TaskGroup() as tasks:
                 writer = tasks.create_task(self._write(stream))

@@ -105,7 +105,7 @@ class Run:
 
     async def _define(self, target: str) -> eval_pb2.EvalServiceDefineResponse:
         request = eval_pb2.EvalServiceDefineRequest(options=self._request.options)
-        async with grpc.aio.insecure_channel(target, wire.OPTIONS) as channel:
+        async with wire.aio_channel(target) as channel:
             try:
                 return await EvalServiceStub(channel).Define(request, timeout=_DEFINE_SECONDS)
             except grpc.RpcError as error:

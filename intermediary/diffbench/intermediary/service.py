@@ -28,6 +28,7 @@ from diffbench.intermediary.run import Bench, Run
 from diffbench.intermediary.tool_link import UnfitTool
 from diffbench.sdk.blobs import BlobStore
 from diffbench.sdk.errors import BadInput, BenchFailure, NotFound
+from diffbench.sdk.token_guard import aio_guards
 from diffbench.v1 import history_pb2 as history
 from diffbench.v1 import intermediary_pb2 as pb
 from diffbench.v1 import intermediary_pb2_grpc as rpc
@@ -205,7 +206,7 @@ def _dashboard(store: Store, descriptor: int | None) -> AbstractContextManager[N
 
 async def _serve(bench: Bench, address: str, bound: Future[str], done: Future[None]) -> None:
     try:
-        server = grpc.aio.server(options=wire.OPTIONS)
+        server = grpc.aio.server(interceptors=aio_guards(address), options=wire.OPTIONS)
         servicer = IntermediaryServicer(bench)
         rpc.add_IntermediaryServiceServicer_to_server(servicer, server)
         checks = health.aio.HealthServicer()

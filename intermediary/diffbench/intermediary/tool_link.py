@@ -32,7 +32,7 @@ class ToolLink:
     ) -> None:
         self.participant = Participant(label=spec.label, settings=spec.settings)
         self._spec = spec
-        self._channel = grpc.aio.insecure_channel(target, wire.OPTIONS)
+        self._channel = wire.aio_channel(target)
         self._stub = ToolServiceStub(self._channel)
         self._blobs = store
         self._timeout_seconds = timeout_seconds

@@ -8,7 +8,7 @@ from diffbench.sdk import wire  # isort: skip  (quietens gRPC, so it comes first
 
 import grpc
 
-from diffbench.sdk import blobs
+from diffbench.sdk import access, blobs
 from diffbench.sdk.errors import BadInput, BenchFailure, encodable
 from diffbench.sdk.values import encode_struct
 from diffbench.v1 import history_pb2 as history
@@ -27,18 +27,27 @@ _IMPORT_BATCH = 100
 class Client:
     """Its methods raise BadInput where the caller is at fault, and otherwise BenchFailure."""
 
-    def __init__(self, address: str) -> None:
-        """`address` is that of a running intermediary: `host:port` or `unix:PATH`."""
+    def __init__(self, address: str, token: str | None = None) -> None:
+        """`address` is that of a running intermediary: `host:port` or `unix:PATH`.
+
+        `token` defaults to the environment's DIFFBENCH_TOKEN.
+        """
         self.address = address.removeprefix("grpc://")
-        on_socket = self.address.startswith("unix:")
-        target = self.address if on_socket else wire.host_target(self.address)
-        self._channel = grpc.insecure_channel(target, wire.OPTIONS)
+        if wire.is_socket(self.address):
+            self._channel = wire.channel(self.address)
+        else:
+            token = access.token() if token is None else token and access.checked(token, "token")
+            self._channel = wire.channel(wire.host_target(self.address), token, wire.KEEPALIVE)
         self._stub = IntermediaryServiceStub(self._channel)
         try:
             services = self._stub.ListServices(pb.ListServicesRequest(), timeout=_CONNECT_SECONDS)
-        except grpc.RpcError:
+        except grpc.RpcError as error:
             self.close()
-            raise BadInput(f"no diffbench intermediary answers at {address}") from None
+            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                problem = "does not accept this token" if token else "needs a token"
+                raise BadInput(f"the bench at {address} {problem}: set DIFFBENCH_TOKEN") from None
+            hint = wire.tls_hint(error)
+            raise BadInput(f"no diffbench intermediary answers at {address}{hint}") from None
         self.evals = list(services.evals)
         self.tools = list(services.tools)
 

@@ -15,6 +15,7 @@ from grpc_reflection.v1alpha import reflection
 from diffbench.sdk.blobs import BlobStore
 from diffbench.sdk.eval import Eval
 from diffbench.sdk.eval_service import EvalServicer
+from diffbench.sdk.token_guard import guards
 from diffbench.sdk.tool import Tool
 from diffbench.sdk.tool_service import ToolServicer
 from diffbench.v1.eval_pb2_grpc import add_EvalServiceServicer_to_server
@@ -30,7 +31,7 @@ _SWITCH_SECONDS = 1e-4
 def serve_tool(tool: Tool, address: str) -> Iterator[str]:
     """Serves for as long as the block runs, and yields the bound address."""
     with BlobStore() as blobs, closing(tool):
-        server = _server()
+        server = _server(address)
         add_ToolServiceServicer_to_server(ToolServicer(tool, blobs), server)
         with _running(server, "diffbench.v1.ToolService", address) as bound:
             yield bound
@@ -40,14 +41,15 @@ def serve_tool(tool: Tool, address: str) -> Iterator[str]:
 def serve_eval(eval_type: type[Eval[Any]], address: str) -> Iterator[str]:
     """Serves for as long as the block runs, and yields the bound address."""
     sys.setswitchinterval(_SWITCH_SECONDS)
-    server = _server()
+    server = _server(address)
     add_EvalServiceServicer_to_server(EvalServicer(eval_type), server)
     with _running(server, "diffbench.v1.EvalService", address) as bound:
         yield bound
 
 
-def _server() -> grpc.Server:
-    return grpc.server(ThreadPoolExecutor(_MAX_THREADS), options=wire.OPTIONS)
+def _server(address: str) -> grpc.Server:
+    threads = ThreadPoolExecutor(_MAX_THREADS)
+    return grpc.server(threads, interceptors=guards(address), options=wire.OPTIONS)
 
 
 @contextmanager

@@ -42,7 +42,8 @@ class _CapabilityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Capability
     """ONNX models have the function "gradient", a vector-Jacobian product by reverse mode. It takes
     {"inputs": tensors by name, "cotangents": tensors by output name, "wrt": input names}, and
     returns a list with the gradient of each input in "wrt", of that input's shape and dtype.
-    An output without a cotangent counts for nothing.
+    An output without a cotangent counts for nothing. Here and for "tangent", at least one input
+    and one output are named, each once, and all are floating-point.
     """
     CAPABILITY_TANGENT: _Capability.ValueType  # 6
     """ONNX models have the function "tangent", a Jacobian-vector product by forward mode. It takes
@@ -67,7 +68,8 @@ CAPABILITY_GRADIENT: Capability.ValueType  # 5
 """ONNX models have the function "gradient", a vector-Jacobian product by reverse mode. It takes
 {"inputs": tensors by name, "cotangents": tensors by output name, "wrt": input names}, and
 returns a list with the gradient of each input in "wrt", of that input's shape and dtype.
-An output without a cotangent counts for nothing.
+An output without a cotangent counts for nothing. Here and for "tangent", at least one input
+and one output are named, each once, and all are floating-point.
 """
 CAPABILITY_TANGENT: Capability.ValueType  # 6
 """ONNX models have the function "tangent", a Jacobian-vector product by forward mode. It takes
@@ -136,6 +138,11 @@ class DescribeRequest(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     SETTINGS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    model: _builtins.bytes
+    """A serialized ModelProto with no external data. If it is set, the answer's reproducer may be
+    one that works for this model only.
+    """
     @_builtins.property
     def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The settings that the caller means to use. The answer may depend on them."""
@@ -144,10 +151,11 @@ class DescribeRequest(_message.Message):
         self,
         *,
         settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        model: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "settings", b"settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -210,6 +218,7 @@ class DescribeResponse(_message.Message):
     PLAINEST_FIELD_NUMBER: _builtins.int
     REPRODUCER_FIELD_NUMBER: _builtins.int
     APPROXIMATING_PASSES_FIELD_NUMBER: _builtins.int
+    STARTUP_SECONDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A label. It may change without breaking a series."""
     id: _builtins.str
@@ -217,6 +226,10 @@ class DescribeResponse(_message.Message):
     version: _builtins.str
     threads: _builtins.int
     """Threads that one evaluation may use; 0 if the tool does not control it."""
+    startup_seconds: _builtins.float
+    """How much longer than its timeout a call that defines an ONNX model may take, for a tool that
+    starts its compiler on first need. Such a tool enforces the timeout itself.
+    """
     @_builtins.property
     def device(self) -> Global___Device: ...
     @_builtins.property
@@ -267,10 +280,11 @@ class DescribeResponse(_message.Message):
         plainest: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         reproducer: Global___Reproducer | None = ...,
         approximating_passes: _abc.Iterable[_builtins.str] | None = ...,
+        startup_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "reproducer", b"reproducer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "approximating_passes", b"approximating_passes", "capabilities", b"capabilities", "device", b"device", "id", b"id", "name", b"name", "passes", b"passes", "plainest", b"plainest", "reproducer", b"reproducer", "screening", b"screening", "settings", b"settings", "threads", b"threads", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "approximating_passes", b"approximating_passes", "capabilities", b"capabilities", "device", b"device", "id", b"id", "name", b"name", "passes", b"passes", "plainest", b"plainest", "reproducer", b"reproducer", "screening", b"screening", "settings", b"settings", "startup_seconds", b"startup_seconds", "threads", b"threads", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -381,7 +395,8 @@ class Reproducer(_message.Message):
     REFUSAL_PATTERN_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """Python that imports the tool and defines `run(model: onnx.ModelProto, feeds: dict) -> list`
-    on the settings that were described.
+    on the settings that were described. With the capabilities for them, it also defines
+    `gradient(model, inputs, cotangents, wrt)` and `tangent(model, inputs, tangents, of)`.
     """
     refusal_pattern: _builtins.str
     """A Python regular expression that finds a clean refusal in "ExceptionType: message"."""
@@ -830,7 +845,9 @@ class Failure(_message.Message):
     verdict: Global___Verdict.ValueType
     """VERDICT_UNSUPPORTED, VERDICT_ERROR, VERDICT_CRASH or VERDICT_TIMEOUT."""
     stage: _builtins.str
-    """Where it happened: "import", "compile" or "run" for a compiler."""
+    """Where it happened: "import", "compile" or "run" for a compiler. A derivative is made in
+    "differentiate", and computed in "gradient" or "tangent".
+    """
     message: _builtins.str
     """The tool's own words, or the signal or limit that ended it."""
     detail: _builtins.str

@@ -7,12 +7,16 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 if TYPE_CHECKING:
+    import onnx
+
     from diffbench.backends.job import Job
     from diffbench.sdk.tool import Tool
 
 Settings = Mapping[str, str]
 # Takes inputs by name, in the graph's order, and returns the outputs in theirs.
 Runner = Callable[[dict[str, Any]], list[Any]]
+# Takes inputs as a Runner does, and cotangents or tangents by name.
+Derivative = Callable[[dict[str, Any], dict[str, Any]], list[Any]]
 
 
 class Setting(NamedTuple):
@@ -67,18 +71,32 @@ class Compiler(ABC):
         zygote = Zygote.launch(cls, launch_options)
         from diffbench.backends.supervisor import Supervisor
 
-        return Supervisor(zygote)
+        return Supervisor.around(zygote)
 
     @classmethod
     def refusal_pattern(cls) -> str:
         return "|".join(f"(?:{refusal})" for refusal in cls.refusals) or "(?!)"
+
+    @classmethod
+    def derivatives(cls) -> list[str]:
+        """Those of "gradient" and "tangent" that the subclass implements."""
+        names = ("gradient", "tangent")
+        return [name for name in names if getattr(cls, name) is not getattr(Compiler, name)]
 
     def alternatives(self, settings: Settings) -> list[Settings]:
         return []
 
     @abstractmethod
     def reproducer(self, settings: Settings) -> str:
-        """Python that imports the compiler and defines `run(model, feeds)`."""
+        """Python that imports the compiler and defines `run(model, feeds)`.
+
+        For the derivatives that it has, also `gradient(model, inputs, cotangents, wrt)` and
+        `tangent(model, inputs, tangents, of)`.
+        """
+
+    def model_reproducer(self, settings: Settings, model: onnx.ModelProto) -> str:
+        """A reproducer that works for this model only, or "" to let the general one stand."""
+        return ""
 
     # The remaining methods run in the zygote or a worker.
 
@@ -100,6 +118,20 @@ class Compiler(ABC):
     @abstractmethod
     def build(self, job: Job) -> Runner:
         """Compiles a model. Only what fails inside `job.stage` is held against the compiler."""
+
+    def gradient(self, job: Job, wrt: list[str], of: list[str]) -> Derivative:
+        """Maps cotangents of the outputs `of` to the gradient of each input in `wrt`.
+
+        `build` may not have been called. The stages are "import", "differentiate" and "gradient".
+        """
+        raise NotImplementedError
+
+    def tangent(self, job: Job, wrt: list[str], of: list[str]) -> Derivative:
+        """Maps tangents of the inputs `wrt` to the tangent of each output in `of`.
+
+        `build` may not have been called. The stages are "import", "differentiate" and "tangent".
+        """
+        raise NotImplementedError
 
     def origin(self, error: BaseException) -> str:
         """The place that failed, for a compiler whose messages know better than the traceback."""

@@ -46,10 +46,7 @@ class Job:
         # Those of the latest run.
         self.feeds: dict[str, Any] | None = None
         self._mark = mark
-        try:
-            self.model = onnx.ModelProto.FromString(self.serialized)
-        except DecodeError:
-            raise BadInput("the model is not ONNX") from None
+        self.model = parsed(self.serialized)
         graph = self.model.graph
         if not graph.output:
             raise BadInput("the model has no outputs")
@@ -70,7 +67,7 @@ class Job:
 
     @contextmanager
     def stage(self, name: str, timed: bool = True) -> Iterator[None]:
-        """Times a block as "import", "compile" or "run", and blames the compiler if it fails."""
+        """Times a block as a `Failure.stage`, and blames the compiler if it fails."""
         self._mark(name, True)
         start = time.perf_counter_ns()
         try:
@@ -106,7 +103,7 @@ class Job:
             raise BadInput(f"the model's inputs are {names}, not {list(feeds)}")
         for value in inputs:
             if value.type.HasField("tensor_type"):
-                _check_tensor(value.name, value.type.tensor_type, feeds[value.name])
+                check_tensor(f"input {value.name!r}", value.type.tensor_type, feeds[value.name])
         self.feeds = {name: feeds[name] for name in names}
         return self.feeds
 
@@ -117,22 +114,29 @@ class Job:
         return next((label for label in found if label and label in labels), "")
 
 
-def _check_tensor(name: str, declared: onnx.TypeProto.Tensor, given: object) -> None:
+def parsed(serialized: bytes) -> onnx.ModelProto:
+    try:
+        return onnx.ModelProto.FromString(serialized)
+    except DecodeError:
+        raise BadInput("the model is not ONNX") from None
+
+
+def check_tensor(subject: str, declared: onnx.TypeProto.Tensor, given: object) -> None:
     if not isinstance(given, np.ndarray):
-        raise BadInput(f"input {name!r} is not a tensor")
+        raise BadInput(f"{subject} is not a tensor")
     try:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
     except KeyError:
-        raise Unsupported(f"onnx {onnx.__version__} does not know the type of {name!r}") from None
+        raise Unsupported(f"onnx {onnx.__version__} does not know the type of {subject}") from None
     if given.dtype != dtype:
-        raise BadInput(f"input {name!r} is {dtype}, not {given.dtype}")
+        raise BadInput(f"{subject} is {dtype}, not {given.dtype}")
     # Some exporters write -1 for an unknown length.
     lengths = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in declared.shape.dim]
     fits = len(lengths) == given.ndim and all(
         length < 0 or length == actual for length, actual in zip(lengths, given.shape, strict=True)
     )
     if declared.HasField("shape") and not fits:
-        raise BadInput(f"input {name!r} has shape {lengths}, not {list(given.shape)}")
+        raise BadInput(f"{subject} has shape {lengths}, not {list(given.shape)}")
 
 
 def node_label(node: onnx.NodeProto) -> str:

@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import socket
+import sys
 import tempfile
 import threading
 import time
@@ -13,6 +14,7 @@ from typing import Any
 import psutil
 
 from diffbench.backends import channel, origins
+from diffbench.backends.compiler import Compiler
 from diffbench.backends.processes import Zygote, ZygoteGone, open_log, tail
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.tool import Call, ToolFailure
@@ -151,7 +153,10 @@ def _describe_exit(status: int) -> str:
 class Pool:
     """Grows with the number of modules that are live at once."""
 
-    def __init__(self, zygote: Zygote) -> None:
+    def __init__(self, compiler: Compiler, zygote: Zygote | None = None) -> None:
+        """Without a zygote, it starts one for the first worker."""
+        self.compiler = compiler
+        self._python = zygote.python if zygote else sys.executable
         self._zygote = zygote
         self._idle: list[Worker] = []
         self._lock = threading.Lock()
@@ -160,9 +165,9 @@ class Pool:
     def acquire(self, fresh: bool) -> Worker:
         with self._lock:
             if self._is_closed:
-                raise BenchFailure(f"{self._zygote.compiler.name} is shutting down")
-            if not self._zygote.is_alive():
-                self._restart()
+                raise BenchFailure(f"{self.compiler.name} is shutting down")
+            if self._zygote is None or not self._zygote.is_alive():
+                self._zygote = self._started()
             if self._idle and not fresh:
                 return self._idle.pop()
             zygote = self._zygote
@@ -189,12 +194,14 @@ class Pool:
     def _stop_all(self) -> None:
         while self._idle:
             self._idle.pop().stop()
-        self._zygote.close()
+        if self._zygote:
+            self._zygote.close()
 
-    def _restart(self) -> None:
+    def _started(self) -> Zygote:
         self._stop_all()
         try:
-            self._zygote = Zygote(self._zygote.compiler, self._zygote.python)
-            self._zygote.greeting()
+            zygote = Zygote(self.compiler, self._python)
+            zygote.greeting()
         except (BadInput, OSError) as error:
             raise BenchFailure(str(error)) from None
+        return zygote

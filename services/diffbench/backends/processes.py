@@ -22,7 +22,7 @@ THREADS = 1
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 # A debug build of a compiler on a cold network disk takes minutes to import.
-_START_SECONDS = 300
+START_SECONDS = 300
 _TAIL_BYTES = 16000
 
 # Makes this one package importable, and neither the working directory nor our site-packages.
@@ -49,7 +49,7 @@ class Zygote:
         self._lock = threading.Lock()
         self._log = open_log()
         self._control, theirs = socket.socketpair()
-        self._control.settimeout(_START_SECONDS)
+        self._control.settimeout(START_SECONDS)
         module = type(compiler).__module__
         arguments = [
             Path(__file__).parents[1],

@@ -4,15 +4,16 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import psutil
 
-from diffbench.backends.compiler import disabled_passes
+from diffbench.backends.compiler import Compiler, Settings, disabled_passes
 from diffbench.backends.pool import Pool, Worker, WorkerCrashed, WorkerLost
-from diffbench.backends.processes import THREADS, Zygote
+from diffbench.backends.processes import START_SECONDS, THREADS, Zygote
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.tool import Call, Module, Program, Tool, ToolFailure
 from diffbench.sdk.verdicts import Verdict
@@ -22,18 +23,32 @@ from diffbench.v1 import tool_pb2 as pb
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Of a call's time. The rest is for sending the samples and the outputs back.
 _REPEATING_SHARE = 0.8
+_CAPABILITIES = {"gradient": pb.CAPABILITY_GRADIENT, "tangent": pb.CAPABILITY_TANGENT}
+_FORWARD_STAGES = ("import", "compile", "run")
 
 
 class Supervisor(Tool):
-    def __init__(self, zygote: Zygote) -> None:
-        greeting = zygote.greeting()
-        self._compiler = compiler = zygote.compiler
+    def __init__(
+        self, pool: Pool, version: str, screening: Settings, startup_seconds: float = 0
+    ) -> None:
+        self._compiler = compiler = pool.compiler
         self.name, self.id, self.device = compiler.name, compiler.id, compiler.device
-        self.version = greeting["version"]
-        self._screening: dict[str, str] = greeting["screening"]
-        self._pool = Pool(zygote)
+        self.version = version
+        self._screening = screening
+        self._startup_seconds = startup_seconds
+        self._pool = pool
         # Leaves room for the other tools, and the judge, to work on the same model.
         self._memory_limit = _machine_memory() // 2
+
+    @classmethod
+    def around(cls, zygote: Zygote) -> Self:
+        greeting = zygote.greeting()
+        return cls(Pool(zygote.compiler, zygote), greeting["version"], greeting["screening"])
+
+    @classmethod
+    def deferred(cls, compiler: Compiler, version: str) -> Self:
+        """Starts its zygote for the first model, for a tool that may never be given one."""
+        return cls(Pool(compiler), version, compiler.screening(), START_SECONDS)
 
     def describe(self, settings: Mapping[str, str]) -> pb.DescribeResponse:
         compiler = self._compiler
@@ -42,7 +57,10 @@ class Supervisor(Tool):
         description = super().describe(settings)
         description.MergeFrom(
             pb.DescribeResponse(
-                capabilities=[pb.CAPABILITY_ONNX],
+                capabilities=[
+                    pb.CAPABILITY_ONNX,
+                    *(_CAPABILITIES[function] for function in compiler.derivatives()),
+                ],
                 settings=[
                     pb.Setting(name=name, description=text, choices=choices, default_value=default)
                     for name, text, choices, default in compiler.settings
@@ -53,12 +71,18 @@ class Supervisor(Tool):
                 screening=self._screening,
                 alternatives=[pb.Overlay(settings=s) for s in compiler.alternatives(settings)],
                 plainest=compiler.plainest,
+                startup_seconds=self._startup_seconds,
                 reproducer=pb.Reproducer(
                     source=compiler.reproducer(settings), refusal_pattern=compiler.refusal_pattern()
                 ),
             )
         )
         return description
+
+    def reproducer(self, settings: Mapping[str, str], model: bytes) -> str:
+        from diffbench.backends.job import parsed  # It imports onnx, which would delay start-up.
+
+        return self._compiler.model_reproducer(settings, parsed(model))
 
     def define(self, module: Module, call: Call) -> Program:
         if module.onnx is None:
@@ -101,14 +125,20 @@ class _CompiledModel(Program):
         self._attempt(call, lambda worker: None)
 
     def evaluate(self, function: str, argument: Any, call: Call) -> object:
-        if function != "run":
+        if function != "run" and function not in self._pool.compiler.derivatives():
             raise ToolFailure(Verdict.UNSUPPORTED, f"there is no function {function!r}")
         waiting_since = time.monotonic()
         with self._lock:
             call.started += time.monotonic() - waiting_since
             if self._is_closed:
                 raise BadInput("that module has been released")
-            outputs = self._attempt(call, lambda worker: self._run(worker, argument, call))
+            try:
+                outputs = self._attempt(call, partial(self._evaluate, function, argument, call))
+            except ToolFailure as error:
+                is_broken = error.failure.verdict in (Verdict.ERROR.wire, Verdict.CRASH.wire)
+                if is_broken and function != "run" and error.failure.stage not in _FORWARD_STAGES:
+                    self._try_forward(argument["inputs"], call)
+                raise
         if (size := _size(outputs)) > MAX_TENSOR_BYTES:
             message = f"diffbench's own limit: outputs of {size >> 20:,} MiB do not fit in one call"
             raise ToolFailure(Verdict.UNSUPPORTED, message)
@@ -119,12 +149,22 @@ class _CompiledModel(Program):
             self._is_closed = True
             self._release()
 
-    def _run(self, worker: Worker, feeds: object, call: Call) -> object:
+    def _try_forward(self, feeds: object, call: Call) -> None:
+        """Raises the failure of the plain forward pass, for which no derivative is to blame."""
+        untimed = Call(call.timeout_seconds, started=call.started)
+        try:
+            self._attempt(untimed, partial(self._evaluate, "run", feeds, untimed))
+        except ToolFailure as error:
+            # The derivative has used some of the time.
+            if time.monotonic() < untimed.deadline:
+                raise error from None
+
+    def _evaluate(self, function: str, argument: object, call: Call, worker: Worker) -> object:
         if (wanted := call.repetitions) is None:
-            return worker.ask("run", feeds, call, self._memory_limit)
+            return worker.ask("evaluate", (function, argument), call, self._memory_limit)
         deadline = call.started + _REPEATING_SHARE * call.timeout_seconds
-        request = feeds, wanted.min_runs, wanted.min_seconds, deadline
-        outputs, call.timings["run"], call.peak_memory_bytes = worker.ask(
+        request = function, argument, wanted.min_runs, wanted.min_seconds, deadline
+        outputs, call.timings[function], call.peak_memory_bytes = worker.ask(
             "repeat", request, call, self._memory_limit
         )
         return outputs
@@ -163,8 +203,10 @@ class _CompiledModel(Program):
             call.timings.clear()
             # In a process that has run other models, memory says little about this one.
             is_gauged = self._isolated and call.repetitions is not None
+            # A derivative is compiled apart, so a call for one has no use for the forward pass.
+            request = self._definition, is_gauged, call.function not in _CAPABILITIES
             try:
-                worker.ask("define", (self._definition, is_gauged), call, self._memory_limit)
+                worker.ask("define", request, call, self._memory_limit)
             except Exception:
                 self._release()
                 raise

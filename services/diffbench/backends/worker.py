@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from diffbench.backends import channel, origins
-from diffbench.backends.compiler import Compiler, Runner
+from diffbench.backends.compiler import Compiler, Derivative, Runner
+from diffbench.backends.derivatives import checked_request
 from diffbench.backends.job import Job, StageFailed, Unsupported
 from diffbench.backends.stopwatch import MemoryGauge, repeat
 from diffbench.sdk.errors import BadInput
@@ -26,6 +27,9 @@ from diffbench.sdk.errors import BadInput
 # Compilers quote whole modules and constants in their messages.
 _MAX_MESSAGE_CHARACTERS = 4000
 _MAX_DETAIL_CHARACTERS = 16000
+
+# The arguments of a Job.
+_Definition = tuple[bytes | str, str, dict[str, str]]
 
 
 def serve(compiler: Compiler, connection: int, log: int, stage_file: int) -> None:
@@ -52,10 +56,12 @@ class _Worker:
         self._stage = stage
         self._job: Job | None = None
         self._runner: Runner | None = None
+        # The latest, by its function, inputs and outputs.
+        self._derivative: tuple[object, Derivative] | None = None
         self._gauge: MemoryGauge | None = None
         self._requests: dict[str, Callable[[Any], Any]] = {
             "define": self._define,
-            "run": self._run,
+            "evaluate": self._evaluate,
             "repeat": self._repeat,
         }
 
@@ -78,32 +84,54 @@ class _Worker:
     def _mark(self, stage: str, is_running: bool) -> None:
         channel.STAGE.pack_into(self._stage, 0, stage.encode(), is_running)
 
-    def _define(self, arguments: tuple[tuple[bytes | str, str, dict[str, str]], bool]) -> None:
-        definition, is_gauged = arguments
+    def _define(self, arguments: tuple[_Definition, bool, bool]) -> None:
+        definition, is_gauged, is_built = arguments
         self._mark("", False)
-        self._job = self._runner = None
+        self._job = self._runner = self._derivative = None
         os.ftruncate(2, 0)
         self._job = Job(*definition, self._mark)
         # A compiler that is given a model as bytes looks for external data here.
         os.chdir(self._job.data_directory)
         # The job's copies of the model are ours, so they are in hand before the gauge starts.
         self._gauge = MemoryGauge() if is_gauged else None
-        self._runner = self._compiler.build(self._job)
-        if self._gauge:
-            self._gauge.read()
+        if is_built:
+            self._built()
 
-    def _run(self, feeds: object) -> Any:
-        assert self._job is not None and self._runner is not None
-        return _portable(self._runner(self._job.checked_feeds(feeds)))
+    def _built(self) -> Runner:
+        assert self._job is not None
+        if self._runner is None:
+            self._runner = self._compiler.build(self._job)
+            if self._gauge:
+                self._gauge.read()
+        return self._runner
 
-    def _repeat(self, arguments: tuple[object, int, float, float]) -> tuple[Any, list[int], int]:
+    def _bound(self, function: str, argument: object) -> Callable[[], list[Any]]:
+        assert self._job is not None
+        if function == "run":
+            return partial(self._built(), self._job.checked_feeds(argument))
+        feeds, seeds, wrt, of = checked_request(
+            self._job, function, argument, lambda feeds: self._built()(feeds)
+        )
+        key = function, wrt, of
+        if self._derivative is None or self._derivative[0] != key:
+            self._derivative = key, getattr(self._compiler, function)(self._job, wrt, of)
+            if self._gauge:
+                self._gauge.read()
+        return partial(self._derivative[1], feeds, seeds)
+
+    def _evaluate(self, arguments: tuple[str, object]) -> Any:
+        return _portable(self._bound(*arguments)())
+
+    def _repeat(
+        self, arguments: tuple[str, object, int, float, float]
+    ) -> tuple[Any, list[int], int]:
         """The outputs, the samples and the peak memory."""
-        assert self._job is not None and self._runner is not None
-        gauge, run = self._gauge, partial(self._runner, self._job.checked_feeds(arguments[0]))
+        assert self._job is not None
+        gauge, run = self._gauge, self._bound(*arguments[:2])
         if gauge:
             # The message that brought the inputs was a second copy of them.
             gauge.resume()
-        outputs, samples = repeat(run, self._job, gauge, *arguments[1:])
+        outputs, samples = repeat(run, self._job, gauge, *arguments[2:])
         return _portable(outputs), samples, gauge.peak if gauge else 0
 
     def _failure(self, failed: StageFailed) -> tuple[str, dict[str, str]]:

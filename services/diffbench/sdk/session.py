@@ -129,10 +129,14 @@ class RemoteTool:
         self.description = participant.description
         self._session = session
 
-    def describe(self, settings: Mapping[str, str]) -> tool_pb2.DescribeResponse:
+    def describe(
+        self, settings: Mapping[str, str], *, model: bytes = b""
+    ) -> tool_pb2.DescribeResponse:
+        """Given a serialized ONNX model, a tool may answer with a reproducer for it alone."""
         message = self._round("")
         message.round.describe.SetInParent()
         message.round.describe.settings.update(settings)
+        message.round.describe.model = model
         return self._session.begin_round(message).result().describe
 
     def define(self, module: tool_pb2.Module, *, description: str = "") -> Answer:

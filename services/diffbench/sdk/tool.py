@@ -51,6 +51,8 @@ class Call:
     # Of an Evaluate, for a tool that keeps a log.
     round_id: int = 0
     description: str = ""
+    # Of an Evaluate. A module that is defined in such a call is asked for nothing else.
+    function: str = ""
     # Of an Evaluate that asks for warm timings. A tool may ignore it.
     repetitions: Repetitions | None = None
     started: float = field(default_factory=time.monotonic)
@@ -115,6 +117,10 @@ class Tool(ABC):
         """`settings` are the caller's, not yet checked against the ones that this returns."""
         device = Device(name=self.device, id=DEVICE_IDS[self.device])
         return DescribeResponse(name=self.name, id=self.id, version=self.version, device=device)
+
+    def reproducer(self, settings: Mapping[str, str], model: bytes) -> str:
+        """A source that works for this ONNX model only, or "" to let the described one stand."""
+        return ""
 
     @abstractmethod
     def define(self, module: Module, call: Call) -> Program: ...

@@ -35,7 +35,12 @@ class ToolServicer(ToolServiceServicer):
         self, request: pb.DescribeRequest, context: grpc.ServicerContext
     ) -> pb.DescribeResponse:
         with _statuses(context):
-            description = self._tool.describe(self._complete(request.settings))
+            settings = self._complete(request.settings)
+            description = self._tool.describe(settings)
+            if request.model:
+                refuse_paths(request.model, ())
+                if source := self._tool.reproducer(settings, request.model):
+                    description.reproducer.source = source
         description.capabilities.extend([pb.CAPABILITY_ONE_SHOT, pb.CAPABILITY_BLOBS])
         return description
 
@@ -67,6 +72,7 @@ class ToolServicer(ToolServiceServicer):
         with _statuses(context):
             argument = values.decode(request.input)
             call = _call(request.timeout_seconds, request.round_id, request.description)
+            call.function = request.function
             if request.HasField("repetitions"):
                 call.repetitions = request.repetitions
             if request.HasField("module"):

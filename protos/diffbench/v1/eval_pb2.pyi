@@ -53,16 +53,20 @@ class EvalServiceDefineRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     OPTIONS_FIELD_NUMBER: _builtins.int
+    EVAL_FIELD_NUMBER: _builtins.int
+    eval: _builtins.str
+    """The name that the run asks for. A service that holds only one eval may ignore it."""
     @_builtins.property
     def options(self) -> _value_pb2.Struct: ...
     def __init__(
         self,
         *,
         options: _value_pb2.Struct | None = ...,
+        eval: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["eval", b"eval", "options", b"options"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -160,9 +164,12 @@ class Start(_message.Message):
     TOOLS_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
+    EVAL_FIELD_NUMBER: _builtins.int
     job: _builtins.int
     """This job's index, below `jobs`."""
     jobs: _builtins.int
+    eval: _builtins.str
+    """As in EvalServiceDefineRequest."""
     @_builtins.property
     def options(self) -> _value_pb2.Struct: ...
     @_builtins.property
@@ -174,10 +181,11 @@ class Start(_message.Message):
         tools: _abc.Iterable[_result_pb2.Participant] | None = ...,
         job: _builtins.int = ...,
         jobs: _builtins.int = ...,
+        eval: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "jobs", b"jobs", "options", b"options", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["eval", b"eval", "job", b"job", "jobs", b"jobs", "options", b"options", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

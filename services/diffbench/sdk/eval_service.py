@@ -1,10 +1,10 @@
-"""Serves an `Eval` over gRPC."""
+"""Serves an `Eval`, or several, over gRPC."""
 
 import contextlib
 import logging
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import grpc
@@ -19,16 +19,19 @@ from diffbench.v1.eval_pb2_grpc import EvalServiceServicer
 
 _log = logging.getLogger(__name__)
 
+# One eval, which answers to any name, or several by name.
+Evals = type[Eval[Any]] | Mapping[str, type[Eval[Any]]]
+
 
 class EvalServicer(EvalServiceServicer):
-    def __init__(self, eval_type: type[Eval[Any]]) -> None:
-        self._eval_type = eval_type
+    def __init__(self, evals: Evals) -> None:
+        self._evals = evals
 
     def Define(
         self, request: pb.EvalServiceDefineRequest, context: grpc.ServicerContext
     ) -> pb.EvalServiceDefineResponse:
         try:
-            job = self._eval_type(decode_struct(request.options))
+            job = self._named(request.eval)(decode_struct(request.options))
             cases = job.cases()
         except BadInput as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, status_text(error))
@@ -53,7 +56,7 @@ class EvalServicer(EvalServiceServicer):
 
         def run() -> None:
             try:
-                self._eval_type(decode_struct(start.options)).run(session)
+                self._named(start.eval)(decode_struct(start.options)).run(session)
                 outbox.put(pb.EvalServiceEvaluateResponse(end=pb.End()))
             except Exception as error:
                 outbox.put(error)
@@ -69,5 +72,12 @@ class EvalServicer(EvalServiceServicer):
         if isinstance(item, BenchFailure):
             context.abort(grpc.StatusCode.INTERNAL, status_text(item))
         if not isinstance(item, RunEnded):
-            _log.error("The %s eval failed", self._eval_type.name, exc_info=item)
+            _log.error("The %s eval failed", start.eval, exc_info=item)
             context.abort(grpc.StatusCode.INTERNAL, f"{type(item).__name__}: {status_text(item)}")
+
+    def _named(self, name: str) -> type[Eval[Any]]:
+        if not isinstance(self._evals, Mapping):
+            return self._evals
+        if name not in self._evals:
+            raise BadInput(f"the eval service has no {name!r}; it has {', '.join(self._evals)}")
+        return self._evals[name]

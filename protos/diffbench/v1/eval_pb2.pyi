@@ -165,11 +165,16 @@ class Start(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
     EVAL_FIELD_NUMBER: _builtins.int
+    DRIVEN_FIELD_NUMBER: _builtins.int
     job: _builtins.int
     """This job's index, below `jobs`."""
     jobs: _builtins.int
     eval: _builtins.str
     """As in EvalServiceDefineRequest."""
+    driven: _builtins.bool
+    """The client hands out the work. A notice {"range": [start, stop], "seconds": left or null} asks a
+    campaign's job for those models, and the job answers with a report when it wants more.
+    """
     @_builtins.property
     def options(self) -> _value_pb2.Struct: ...
     @_builtins.property
@@ -182,10 +187,11 @@ class Start(_message.Message):
         job: _builtins.int = ...,
         jobs: _builtins.int = ...,
         eval: _builtins.str = ...,
+        driven: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["eval", b"eval", "job", b"job", "jobs", b"jobs", "options", b"options", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["driven", b"driven", "eval", b"eval", "job", b"job", "jobs", b"jobs", "options", b"options", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -35,6 +35,7 @@ class RunRequest(_message.Message):
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     WHOLE_ROUNDS_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
+    DRIVEN_FIELD_NUMBER: _builtins.int
     eval: _builtins.str
     """A registered eval."""
     jobs: _builtins.int
@@ -45,6 +46,10 @@ class RunRequest(_message.Message):
     """Stream each round whole, with its input, output and every timing. These are not stored."""
     label: _builtins.str
     """The revision under test, such as a commit or a build number. Stored with the results."""
+    driven: _builtins.bool
+    """For a campaign that is part of a larger one. Its jobs wait for work, which Notify brings. Their
+    findings, reports and notices go to the client as they are: not merged, stored or shared.
+    """
     @_builtins.property
     def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each a registered name, a name with settings ("onnxruntime:opt=off") or "grpc://host:port"."""
@@ -61,10 +66,11 @@ class RunRequest(_message.Message):
         timeout_seconds: _builtins.float = ...,
         whole_rounds: _builtins.bool = ...,
         label: _builtins.str = ...,
+        driven: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["eval", b"eval", "jobs", b"jobs", "label", b"label", "options", b"options", "timeout_seconds", b"timeout_seconds", "tools", b"tools", "whole_rounds", b"whole_rounds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["driven", b"driven", "eval", b"eval", "jobs", b"jobs", "label", b"label", "options", b"options", "timeout_seconds", b"timeout_seconds", "tools", b"tools", "whole_rounds", b"whole_rounds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -102,8 +108,12 @@ class Event(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
+    NOTICE_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
     elapsed_nanoseconds: _builtins.int
     """Since the run started."""
+    job: _builtins.int
+    """In a driven run, the job that sent this finding, report or notice."""
     @_builtins.property
     def started(self) -> Global___RunStarted: ...
     @_builtins.property
@@ -120,6 +130,10 @@ class Event(_message.Message):
     def report(self) -> _value_pb2.Struct: ...
     @_builtins.property
     def finished(self) -> Global___RunFinished: ...
+    @_builtins.property
+    def notice(self) -> _value_pb2.Struct:
+        """Only in a driven run."""
+
     def __init__(
         self,
         *,
@@ -131,12 +145,14 @@ class Event(_message.Message):
         progress: _eval_pb2.Progress | None = ...,
         report: _value_pb2.Struct | None = ...,
         finished: Global___RunFinished | None = ...,
+        notice: _value_pb2.Struct | None = ...,
+        job: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "finding", b"finding", "finished", b"finished", "kind", b"kind", "progress", b"progress", "report", b"report", "round", b"round", "started", b"started"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "finding", b"finding", "finished", b"finished", "kind", b"kind", "notice", b"notice", "progress", b"progress", "report", b"report", "round", b"round", "started", b"started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "elapsed_nanoseconds", b"elapsed_nanoseconds", "finding", b"finding", "finished", b"finished", "kind", b"kind", "progress", b"progress", "report", b"report", "round", b"round", "started", b"started"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "elapsed_nanoseconds", b"elapsed_nanoseconds", "finding", b"finding", "finished", b"finished", "job", b"job", "kind", b"kind", "notice", b"notice", "progress", b"progress", "report", b"report", "round", b"round", "started", b"started"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "round", "analysis", "finding", "progress", "report", "finished"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "round", "analysis", "finding", "progress", "report", "finished", "notice"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -344,6 +360,97 @@ class StopRunResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StopRunResponse: _TypeAlias = StopRunResponse  # noqa: Y015
+
+@_typing.final
+class NotifyRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    job: _builtins.int
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedCompositeFieldContainer[_value_pb2.Struct]: ...
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        job: _builtins.int = ...,
+        notices: _abc.Iterable[_value_pb2.Struct] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "notices", b"notices", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NotifyRequest: _TypeAlias = NotifyRequest  # noqa: Y015
+
+@_typing.final
+class NotifyResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NotifyResponse: _TypeAlias = NotifyResponse  # noqa: Y015
+
+@_typing.final
+class RecordRunRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENT_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def event(self) -> Global___Event:
+        """First `started`, with the eval's name and ID, the campaign mode and the tools. Then findings,
+        progress and reports, and last `finished`, of which the outcome and the message are read.
+        """
+
+    @_builtins.property
+    def options(self) -> _value_pb2.Struct:
+        """With the first event."""
+
+    def __init__(
+        self,
+        *,
+        event: Global___Event | None = ...,
+        options: _value_pb2.Struct | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "options", b"options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "options", b"options"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordRunRequest: _TypeAlias = RecordRunRequest  # noqa: Y015
+
+@_typing.final
+class RecordRunResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def event(self) -> Global___Event: ...
+    def __init__(
+        self,
+        *,
+        event: Global___Event | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordRunResponse: _TypeAlias = RecordRunResponse  # noqa: Y015
 
 @_typing.final
 class IntermediaryServicePutBlobRequest(_message.Message):

@@ -28,7 +28,7 @@ if _version_not_supported:
 
 class IntermediaryServiceStub:
     """Relays and times the rounds between an eval and its tools, and keeps the results.
-    Every call but Run is safe to retry.
+    Every call but Run, RecordRun and Notify is safe to retry.
     """
 
     def __init__(self, channel):
@@ -46,6 +46,16 @@ class IntermediaryServiceStub:
                 '/diffbench.v1.IntermediaryService/StopRun',
                 request_serializer=diffbench_dot_v1_dot_intermediary__pb2.StopRunRequest.SerializeToString,
                 response_deserializer=diffbench_dot_v1_dot_intermediary__pb2.StopRunResponse.FromString,
+                _registered_method=True)
+        self.Notify = channel.unary_unary(
+                '/diffbench.v1.IntermediaryService/Notify',
+                request_serializer=diffbench_dot_v1_dot_intermediary__pb2.NotifyRequest.SerializeToString,
+                response_deserializer=diffbench_dot_v1_dot_intermediary__pb2.NotifyResponse.FromString,
+                _registered_method=True)
+        self.RecordRun = channel.stream_stream(
+                '/diffbench.v1.IntermediaryService/RecordRun',
+                request_serializer=diffbench_dot_v1_dot_intermediary__pb2.RecordRunRequest.SerializeToString,
+                response_deserializer=diffbench_dot_v1_dot_intermediary__pb2.RecordRunResponse.FromString,
                 _registered_method=True)
         self.PutBlob = channel.unary_unary(
                 '/diffbench.v1.IntermediaryService/PutBlob',
@@ -121,7 +131,7 @@ class IntermediaryServiceStub:
 
 class IntermediaryServiceServicer:
     """Relays and times the rounds between an eval and its tools, and keeps the results.
-    Every call but Run is safe to retry.
+    Every call but Run, RecordRun and Notify is safe to retry.
     """
 
     def Run(self, request, context):
@@ -137,6 +147,22 @@ class IntermediaryServiceServicer:
 
     def StopRun(self, request, context):
         """Asks a run's eval to hand in what it has, and end. Does nothing to a run that is over.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Notify(self, request, context):
+        """Passes notices to one job of a driven run. NOT_FOUND unless such a job is running.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecordRun(self, request_iterator, context):
+        """Stores a campaign that is going on elsewhere, as its events come, and streams them back as Run
+        would: with the run's ID, and with its findings merged. If the call ends before `finished`, the
+        run is stored as interrupted. INVALID_ARGUMENT names what the first event lacks.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -259,6 +285,16 @@ def add_IntermediaryServiceServicer_to_server(servicer, server):
                     request_deserializer=diffbench_dot_v1_dot_intermediary__pb2.StopRunRequest.FromString,
                     response_serializer=diffbench_dot_v1_dot_intermediary__pb2.StopRunResponse.SerializeToString,
             ),
+            'Notify': grpc.unary_unary_rpc_method_handler(
+                    servicer.Notify,
+                    request_deserializer=diffbench_dot_v1_dot_intermediary__pb2.NotifyRequest.FromString,
+                    response_serializer=diffbench_dot_v1_dot_intermediary__pb2.NotifyResponse.SerializeToString,
+            ),
+            'RecordRun': grpc.stream_stream_rpc_method_handler(
+                    servicer.RecordRun,
+                    request_deserializer=diffbench_dot_v1_dot_intermediary__pb2.RecordRunRequest.FromString,
+                    response_serializer=diffbench_dot_v1_dot_intermediary__pb2.RecordRunResponse.SerializeToString,
+            ),
             'PutBlob': grpc.unary_unary_rpc_method_handler(
                     servicer.PutBlob,
                     request_deserializer=diffbench_dot_v1_dot_intermediary__pb2.IntermediaryServicePutBlobRequest.FromString,
@@ -339,7 +375,7 @@ def add_IntermediaryServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class IntermediaryService:
     """Relays and times the rounds between an eval and its tools, and keeps the results.
-    Every call but Run is safe to retry.
+    Every call but Run, RecordRun and Notify is safe to retry.
     """
 
     @staticmethod
@@ -386,6 +422,60 @@ class IntermediaryService:
             '/diffbench.v1.IntermediaryService/StopRun',
             diffbench_dot_v1_dot_intermediary__pb2.StopRunRequest.SerializeToString,
             diffbench_dot_v1_dot_intermediary__pb2.StopRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Notify(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/diffbench.v1.IntermediaryService/Notify',
+            diffbench_dot_v1_dot_intermediary__pb2.NotifyRequest.SerializeToString,
+            diffbench_dot_v1_dot_intermediary__pb2.NotifyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordRun(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/diffbench.v1.IntermediaryService/RecordRun',
+            diffbench_dot_v1_dot_intermediary__pb2.RecordRunRequest.SerializeToString,
+            diffbench_dot_v1_dot_intermediary__pb2.RecordRunResponse.FromString,
             options,
             channel_credentials,
             insecure,

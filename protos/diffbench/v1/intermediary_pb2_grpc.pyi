@@ -29,7 +29,7 @@ GRPC_VERSION: str
 
 class IntermediaryServiceStub:
     """Relays and times the rounds between an eval and its tools, and keeps the results.
-    Every call but Run is safe to retry.
+    Every call but Run, RecordRun and Notify is safe to retry.
     """
 
     @_typing.overload
@@ -45,6 +45,13 @@ class IntermediaryServiceStub:
     """
     StopRun: _grpc.UnaryUnaryMultiCallable[_intermediary_pb2.StopRunRequest, _intermediary_pb2.StopRunResponse]
     """Asks a run's eval to hand in what it has, and end. Does nothing to a run that is over."""
+    Notify: _grpc.UnaryUnaryMultiCallable[_intermediary_pb2.NotifyRequest, _intermediary_pb2.NotifyResponse]
+    """Passes notices to one job of a driven run. NOT_FOUND unless such a job is running."""
+    RecordRun: _grpc.StreamStreamMultiCallable[_intermediary_pb2.RecordRunRequest, _intermediary_pb2.RecordRunResponse]
+    """Stores a campaign that is going on elsewhere, as its events come, and streams them back as Run
+    would: with the run's ID, and with its findings merged. If the call ends before `finished`, the
+    run is stored as interrupted. INVALID_ARGUMENT names what the first event lacks.
+    """
     PutBlob: _grpc.UnaryUnaryMultiCallable[_intermediary_pb2.IntermediaryServicePutBlobRequest, _intermediary_pb2.IntermediaryServicePutBlobResponse]
     """Receives one chunk of a file that a run's options will name.
     INVALID_ARGUMENT if the finished file does not match its digest.
@@ -88,7 +95,7 @@ class IntermediaryServiceStub:
 @_typing.type_check_only
 class IntermediaryServiceAsyncStub(IntermediaryServiceStub):
     """Relays and times the rounds between an eval and its tools, and keeps the results.
-    Every call but Run is safe to retry.
+    Every call but Run, RecordRun and Notify is safe to retry.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -101,6 +108,13 @@ class IntermediaryServiceAsyncStub(IntermediaryServiceStub):
     """
     StopRun: _aio.UnaryUnaryMultiCallable[_intermediary_pb2.StopRunRequest, _intermediary_pb2.StopRunResponse]  # type: ignore[assignment]
     """Asks a run's eval to hand in what it has, and end. Does nothing to a run that is over."""
+    Notify: _aio.UnaryUnaryMultiCallable[_intermediary_pb2.NotifyRequest, _intermediary_pb2.NotifyResponse]  # type: ignore[assignment]
+    """Passes notices to one job of a driven run. NOT_FOUND unless such a job is running."""
+    RecordRun: _aio.StreamStreamMultiCallable[_intermediary_pb2.RecordRunRequest, _intermediary_pb2.RecordRunResponse]  # type: ignore[assignment]
+    """Stores a campaign that is going on elsewhere, as its events come, and streams them back as Run
+    would: with the run's ID, and with its findings merged. If the call ends before `finished`, the
+    run is stored as interrupted. INVALID_ARGUMENT names what the first event lacks.
+    """
     PutBlob: _aio.UnaryUnaryMultiCallable[_intermediary_pb2.IntermediaryServicePutBlobRequest, _intermediary_pb2.IntermediaryServicePutBlobResponse]  # type: ignore[assignment]
     """Receives one chunk of a file that a run's options will name.
     INVALID_ARGUMENT if the finished file does not match its digest.
@@ -143,7 +157,7 @@ class IntermediaryServiceAsyncStub(IntermediaryServiceStub):
 
 class IntermediaryServiceServicer(metaclass=_abc_1.ABCMeta):
     """Relays and times the rounds between an eval and its tools, and keeps the results.
-    Every call but Run is safe to retry.
+    Every call but Run, RecordRun and Notify is safe to retry.
     """
 
     @_abc_1.abstractmethod
@@ -166,6 +180,25 @@ class IntermediaryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_intermediary_pb2.StopRunResponse, _abc.Awaitable[_intermediary_pb2.StopRunResponse]]:
         """Asks a run's eval to hand in what it has, and end. Does nothing to a run that is over."""
+
+    @_abc_1.abstractmethod
+    def Notify(
+        self,
+        request: _intermediary_pb2.NotifyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_intermediary_pb2.NotifyResponse, _abc.Awaitable[_intermediary_pb2.NotifyResponse]]:
+        """Passes notices to one job of a driven run. NOT_FOUND unless such a job is running."""
+
+    @_abc_1.abstractmethod
+    def RecordRun(
+        self,
+        request_iterator: _MaybeAsyncIterator[_intermediary_pb2.RecordRunRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_intermediary_pb2.RecordRunResponse], _abc.AsyncIterator[_intermediary_pb2.RecordRunResponse]]:
+        """Stores a campaign that is going on elsewhere, as its events come, and streams them back as Run
+        would: with the run's ID, and with its findings merged. If the call ends before `finished`, the
+        run is stored as interrupted. INVALID_ARGUMENT names what the first event lacks.
+        """
 
     @_abc_1.abstractmethod
     def PutBlob(

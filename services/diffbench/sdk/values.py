@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from diffbench.sdk.errors import BadInput
 from diffbench.v1.value_pb2 import Struct, Tensor, Value
 
+# Protobuf parses 100 levels of messages, and a level of a Value takes up to three.
+MAX_DEPTH = 30
+
 
 def encode(value: object) -> Value:
     """Takes None, bool, int, float, str, bytes, NumPy arrays, and lists and dicts of them."""
@@ -24,8 +27,9 @@ def encode_struct(fields: Mapping[str, object]) -> Struct:
     return encode(fields).struct_value
 
 
-def encode_into(message: Value, value: object) -> None:
+def encode_into(message: Value, value: object, depth: int = 0) -> None:
     """Fills a message in place, which spares a large tensor one copy per level of nesting."""
+    _check_depth(depth)
     match value:
         case None:
             message.SetInParent()
@@ -44,33 +48,39 @@ def encode_into(message: Value, value: object) -> None:
         case list() | tuple():
             message.list_value.SetInParent()
             for item in value:
-                encode_into(message.list_value.values.add(), item)
+                encode_into(message.list_value.values.add(), item, depth + 1)
         case Mapping():
             message.struct_value.SetInParent()
             for key, item in value.items():
-                encode_into(message.struct_value.fields[key], item)
+                encode_into(message.struct_value.fields[key], item, depth + 1)
         case _:
             raise TypeError(f"a {type(value).__name__} cannot travel as a Value")
 
 
-def decode(message: Value) -> Any:
+def decode(message: Value, depth: int = 0) -> Any:
     """Tensors come back as read-only arrays."""
+    _check_depth(depth)
     match kind := message.WhichOneof("kind"):
         case None:
             return None
         case "tensor_value":
             return _decode_tensor(message.tensor_value)
         case "list_value":
-            return [decode(item) for item in message.list_value.values]
+            return [decode(item, depth + 1) for item in message.list_value.values]
         case "struct_value":
-            return decode_struct(message.struct_value)
+            return decode_struct(message.struct_value, depth)
         case _:
             return getattr(message, kind)
 
 
-def decode_struct(message: Struct) -> dict[str, Any]:
+def decode_struct(message: Struct, depth: int = 0) -> dict[str, Any]:
     # Protobuf's maps have no order, and whatever is derived from them must not vary between runs.
-    return {key: decode(message.fields[key]) for key in sorted(message.fields)}
+    return {key: decode(message.fields[key], depth + 1) for key in sorted(message.fields)}
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise BadInput(f"a value is nested more than {MAX_DEPTH} deep")
 
 
 def _encode_tensor(message: Tensor, array: NDArray[Any]) -> None:

@@ -86,9 +86,10 @@ def _open(api: ModuleType, target: str, token: str, options: Options) -> object:
         return api.insecure_channel(target, options)
     authority = os.environ.get(access.AUTHORITY, "")
     if token and not authority and not is_loopback(target):
+        address = target.removeprefix(host_target(""))
         raise BadInput(
-            f"the token would travel to {target.removeprefix(host_target(''))} unencrypted: set "
-            f"{access.AUTHORITY} to a CA's certificate or to system, or on a private network to none"
+            f"the token would travel to {address} unencrypted: set {access.AUTHORITY} to a CA's "
+            "certificate or to system, or on a private network to none"
         )
     if authority in ("", "none"):
         opened = api.insecure_channel(target, options)

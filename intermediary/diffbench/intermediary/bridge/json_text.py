@@ -7,8 +7,8 @@ import jiter
 import numpy as np
 import orjson
 
-# Protobuf parses 100 levels of messages, and a level of a Value takes up to three.
-MAX_DEPTH = 30
+from diffbench.sdk.values import MAX_DEPTH
+
 _INT64 = range(-(2**63), 2**63)
 
 

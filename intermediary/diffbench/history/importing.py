@@ -12,7 +12,7 @@ from diffbench.v1.intermediary_pb2 import Event, ImportRunResponse, RunStarted
 from diffbench.v1.value_pb2 import Struct
 
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
-_REQUIRED = ("eval", "eval_id", "mode", "started_at", "tools")
+_REQUIRED = ("eval", "eval_id", "mode", "tools")
 
 
 def import_run(
@@ -28,10 +28,7 @@ def import_run(
         raise BadInput("a run's events must go from one `started` to one `finished`")
     started = RunStarted()
     started.CopyFrom(events[0].started)
-    if missing := [name for name in _REQUIRED if not getattr(started, name)]:
-        raise BadInput(f"the run's first event lacks {', '.join(missing)}")
-    if len({tool.label for tool in started.tools}) < len(started.tools):
-        raise BadInput("two of the run's tools have the same label")
+    check_start(started, "started_at")
     if events[-1].finished.outcome not in SEVERITY:
         raise BadInput("the run's last event lacks its outcome")
     started.run_id = started.run_id or _digest([*events, *results])
@@ -42,6 +39,13 @@ def import_run(
         if created := recorder.begin(connection, Struct()):
             recorder.add(connection, events[1:], results)
     return ImportRunResponse(run_id=started.run_id, created=created)
+
+
+def check_start(started: RunStarted, *also_required: str) -> None:
+    if missing := [name for name in (*_REQUIRED, *also_required) if not getattr(started, name)]:
+        raise BadInput(f"the run's first event lacks {', '.join(missing)}")
+    if len({tool.label for tool in started.tools}) < len(started.tools):
+        raise BadInput("two of the run's tools have the same label")
 
 
 def _digest(messages: Sequence[Event | Result]) -> str:

@@ -56,6 +56,7 @@ class Job:
         self._name = f"eval {definition.name}"
         self._mode = definition.mode
         self._index = start.job
+        self._is_driven = start.driven
         self._terms = terms
         self._patience = Patience(terms.timeout_seconds + _EVAL_SECONDS)
         self._stopped = asyncio.Event()
@@ -119,7 +120,10 @@ class Job:
     ) -> None:
         async for message in stream:
             self._patience.renew()
-            match message.WhichOneof("kind"):
+            match kind := message.WhichOneof("kind"):
+                case "finding" | "report" | "notice" if self._is_driven:
+                    event = Event(job=self._index, **{kind: getattr(message, kind)})
+                    self._journal.events.put_nowait(event)
                 case "round":
                     await self._journal.make_way()
                     tasks.create_task(self._relay(message.round))

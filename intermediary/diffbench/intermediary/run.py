@@ -3,6 +3,7 @@
 import asyncio
 import math
 import uuid
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from diffbench.intermediary.registry import Registry
 from diffbench.intermediary.tool_link import ToolLink, UnfitTool
 from diffbench.sdk import wire
 from diffbench.sdk.blobs import BlobStore
-from diffbench.sdk.errors import BadInput, BenchFailure
+from diffbench.sdk.errors import BadInput, BenchFailure, NotFound
 from diffbench.sdk.specs import parse_tool
 from diffbench.v1 import eval_pb2, result_pb2, tool_pb2
 from diffbench.v1.eval_pb2 import EvalServiceEvaluateRequest as ToEval
@@ -57,6 +58,12 @@ class Run:
         for job in self._jobs:
             job.stop()
 
+    def notify(self, job: int, notices: Iterable[Struct]) -> None:
+        if not (self._request.driven and 0 <= job < len(self._jobs)):
+            raise NotFound(f"run {self.id} has no driven job {job}")
+        for notice in notices:
+            self._jobs[job].send(ToEval(notice=notice))
+
     async def execute(self) -> None:
         """Raises BadInput where the request is at fault, and BenchFailure if it cannot start."""
         request, bench = self._request, self._bench
@@ -65,6 +72,8 @@ class Run:
         definition = await self._define(targets[0])
         async with AsyncExitStack() as stack:
             campaign = definition.mode == eval_pb2.MODE_CAMPAIGN
+            if request.driven and not campaign:
+                raise BadInput(f"{request.eval} is not a campaign, so it cannot be driven")
             usual = _CAMPAIGN_TIMEOUT_SECONDS if campaign else _TIMEOUT_SECONDS
             terms = Terms(request.timeout_seconds or usual, request.whole_rounds)
             tools = await self._connect(definition, terms.timeout_seconds, stack)
@@ -74,7 +83,11 @@ class Run:
             participants = [tool.participant for tool in tools.values()]
             for index in range(count):
                 start = eval_pb2.Start(
-                    options=request.options, tools=participants, job=index, jobs=count
+                    options=request.options,
+                    tools=participants,
+                    job=index,
+                    jobs=count,
+                    driven=request.driven,
                 )
                 job = Job(definition, start, terms, tools, self.journal, bench.blobs, self._share)
                 self._jobs.append(job)

@@ -10,6 +10,7 @@ from contextlib import (
     closing,
     contextmanager,
     nullcontext,
+    suppress,
 )
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ from grpc_reflection.v1alpha import reflection
 from diffbench.history import importing, messages, rules
 from diffbench.history.comparison.differences import compare
 from diffbench.history.store import Store
+from diffbench.intermediary.recording import Recording
 from diffbench.intermediary.registry import NotRegistered, Registry
 from diffbench.intermediary.run import Bench, Run
 from diffbench.intermediary.tool_link import UnfitTool
@@ -35,6 +37,9 @@ from diffbench.v1 import intermediary_pb2_grpc as rpc
 
 T = TypeVar("T")
 Context = grpc.aio.ServicerContext[Any, Any]
+# Within the servicer, Run names a method.
+_Run = Run
+_AnyRun = Run | Recording
 
 _SERVICE = "diffbench.v1.IntermediaryService"
 _DEFAULT_RUNS = 100
@@ -43,25 +48,27 @@ _DEFAULT_RUNS = 100
 class IntermediaryServicer(rpc.IntermediaryServiceServicer):
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
-        self._live: dict[str, tuple[Run, asyncio.Task[None]]] = {}
+        self._live: dict[str, tuple[_AnyRun, asyncio.Task[None]]] = {}
 
     async def Run(self, request: pb.RunRequest, context: Context) -> AsyncIterator[pb.RunResponse]:
-        run = Run(self._bench, request)
-        task = asyncio.create_task(run.execute())
-        self._live[run.id] = run, task
-        # An empty event marks the end, however it comes.
-        task.add_done_callback(lambda _: run.journal.events.put_nowait(pb.Event()))
-        task.add_done_callback(lambda _: self._live.pop(run.id))
-        context.add_done_callback(lambda _: task.cancel())  # type: ignore[arg-type]
-        while (event := await run.journal.events.get()).WhichOneof("kind"):
+        async for event in self._events(Run(self._bench, request), context):
             yield pb.RunResponse(event=event)
-        async with _statuses(context):
-            await task
+
+    async def RecordRun(
+        self, request_iterator: AsyncIterator[pb.RecordRunRequest], context: Context
+    ) -> AsyncIterator[pb.RecordRunResponse]:
+        async for event in self._events(Recording(self._bench, request_iterator), context):
+            yield pb.RecordRunResponse(event=event)
 
     async def StopRun(self, request: pb.StopRunRequest, context: Context) -> pb.StopRunResponse:
-        if request.run_id in self._live:
-            self._live[request.run_id][0].stop()
+        with suppress(NotFound):
+            self._running(request.run_id).stop()
         return pb.StopRunResponse()
+
+    async def Notify(self, request: pb.NotifyRequest, context: Context) -> pb.NotifyResponse:
+        async with _statuses(context):
+            self._running(request.run_id).notify(request.job, request.notices)
+        return pb.NotifyResponse()
 
     async def PutBlob(
         self, request: pb.IntermediaryServicePutBlobRequest, context: Context
@@ -153,6 +160,24 @@ class IntermediaryServicer(rpc.IntermediaryServiceServicer):
     async def settle(self) -> None:
         """Waits for cancelled runs to store their outcome."""
         await asyncio.gather(*(task for _, task in self._live.values()), return_exceptions=True)
+
+    async def _events(self, run: _AnyRun, context: Context) -> AsyncIterator[pb.Event]:
+        task = asyncio.create_task(run.execute())
+        self._live[run.id] = run, task
+        # An empty event marks the end, however it comes.
+        task.add_done_callback(lambda _: run.journal.events.put_nowait(pb.Event()))
+        task.add_done_callback(lambda _: self._live.pop(run.id))
+        context.add_done_callback(lambda _: task.cancel())  # type: ignore[arg-type]
+        while (event := await run.journal.events.get()).WhichOneof("kind"):
+            yield event
+        async with _statuses(context):
+            await task
+
+    def _running(self, run_id: str) -> _Run:
+        run, _ = self._live.get(run_id, (None, None))
+        if not isinstance(run, Run):
+            raise NotFound(f"no run {run_id!r} is in progress")
+        return run
 
     async def _ask(self, context: Context, query: Callable[..., T], *arguments: object) -> T:
         """On a thread of its own, so that no query waits for a run's writes, or holds them up."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import TYPE_CHECKING, Self
 
 from diffbench.sdk import wire  # isort: skip  (quietens gRPC, so it comes first)
@@ -15,6 +16,7 @@ from diffbench.v1 import history_pb2 as history
 from diffbench.v1 import intermediary_pb2 as pb
 from diffbench.v1.intermediary_pb2_grpc import IntermediaryServiceStub
 from diffbench.v1.result_pb2 import Finding
+from diffbench.v1.value_pb2 import Struct
 
 if TYPE_CHECKING:
     from diffbench.sdk.model_files import ModelFiles
@@ -71,6 +73,7 @@ class Client:
         timeout_seconds: float = 0,
         whole_rounds: bool = False,
         label: str = "",
+        driven: bool = False,
     ) -> "Run":
         request = pb.RunRequest(
             eval=eval_name,
@@ -80,8 +83,17 @@ class Client:
             timeout_seconds=timeout_seconds,
             whole_rounds=whole_rounds,
             label=encodable(label),
+            driven=driven,
         )
-        return Run(self._stub, request)
+        return Run(self._stub, self._stub.Run(request))
+
+    def record(
+        self, started: pb.RunStarted, options: Mapping[str, object], events: Iterable[pb.Event]
+    ) -> "Run":
+        """Stores a campaign that is going on elsewhere. Another thread reads `events`."""
+        first = pb.RecordRunRequest(event=pb.Event(started=started), options=encode_struct(options))
+        requests = chain([first], (pb.RecordRunRequest(event=event) for event in events))
+        return Run(self._stub, self._stub.RecordRun(requests))
 
     def upload(self, content: blobs.Content, digest: str = "") -> str:
         """Sends a file unless the bench has it already, and returns its digest."""
@@ -208,12 +220,14 @@ class Client:
 class Run(Iterable[pb.Event]):
     """A run in progress. Iterate over it for its events, or `wait` for the last."""
 
-    def __init__(self, stub: IntermediaryServiceStub, request: pb.RunRequest) -> None:
+    def __init__(
+        self, stub: IntermediaryServiceStub, call: Iterable[pb.RunResponse | pb.RecordRunResponse]
+    ) -> None:
         # Known from the first event on.
         self.id = ""
         self._finished: pb.RunFinished | None = None
         self._stub = stub
-        self._call = stub.Run(request)
+        self._call = call
 
     def __iter__(self) -> Iterator[pb.Event]:
         with _translated():
@@ -236,6 +250,11 @@ class Run(Iterable[pb.Event]):
         """Asks the eval to hand in what it has. The remaining events still arrive."""
         with _translated():
             self._stub.StopRun(pb.StopRunRequest(run_id=self.id))
+
+    def notify(self, job: int, notices: Iterable[Struct]) -> None:
+        """For a driven run."""
+        with _translated():
+            self._stub.Notify(pb.NotifyRequest(run_id=self.id, job=job, notices=notices))
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +43,8 @@ class Session:
         self.tools = [RemoteTool(participant, self) for participant in start.tools]
         self.job = start.job
         self.jobs = start.jobs
+        # Whether the client hands out the work, as notices.
+        self.driven = start.driven
         # Set when the user asks the run to end early. A long eval polls it.
         self.stopping = threading.Event()
         self._send = send
@@ -85,8 +88,10 @@ class Session:
         """Tells the run's other jobs something that this one has learned."""
         self._send(Outgoing(notice=values.encode_struct(notice)))
 
-    def notices(self) -> Iterator[dict[str, Any]]:
-        """What other jobs have shared since the last call."""
+    def notices(self, seconds: float = 0) -> Iterator[dict[str, Any]]:
+        """What other jobs have shared since the last call. Waits up to `seconds` for the first."""
+        with suppress(queue.Empty):
+            yield values.decode_struct(self._notices.get(timeout=seconds))
         while not self._notices.empty():
             yield values.decode_struct(self._notices.get())
 

@@ -1,6 +1,6 @@
-"""One tool's findings in one job. Each is written up once, and counted after that."""
+"""One tool's findings, as one job knows them. Each is written up once, and counted after that."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from diffbench.evals.findings.incident import Incident
 from diffbench.evals.findings.report import report, title
@@ -35,8 +35,13 @@ class Casebook:
             finding.unreduced_id = identity_of(confirmed, is_minimal=False)
             _write_up(finding, confirmed, passes)
             keys.append(finding.unreduced_id)
-        self._written = dict.fromkeys(keys, finding_id) | self._written
+        self.hear(written := dict.fromkeys([finding_id, *keys], finding_id))
         self._session.add_finding(finding)
+        # After the finding, so that no job can count it before the run has it.
+        self._session.share({"tool": self._label, "written": written})
+
+    def hear(self, written: Mapping[str, str]) -> None:
+        self._written = {**written, **self._written}
 
     def count_if_known(self, key: str) -> bool:
         if key in self._written:

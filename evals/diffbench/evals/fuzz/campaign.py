@@ -1,17 +1,16 @@
 """Generates models, and compares what every tool makes of them with the judge."""
 
-import itertools
-import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from typing import Annotated, Any
 
 import msgspec
 
 from diffbench.evals.findings.incident import Incident
-from diffbench.evals.fuzz.subject import GRACE_SECONDS, Subject, is_past
+from diffbench.evals.fuzz.quota import Quota
+from diffbench.evals.fuzz.subject import GRACE_SECONDS, Subject
 from diffbench.graphs.ir import Case
 from diffbench.graphs.judge import Judge
 from diffbench.graphs.recipe import DEFAULT_SECONDS, Recipe
@@ -56,47 +55,53 @@ class Fuzz(Eval[FuzzOptions]):
 
 
 class _Job:
-    """Takes every `jobs`-th model of the campaign, one at a time."""
+    """Takes its quota of the campaign's models, one at a time."""
 
     def __init__(self, options: FuzzOptions, session: Session) -> None:
         self._options = options
         self._session = session
-        seconds = options.seconds or (math.inf if options.count else DEFAULT_SECONDS)
-        self._deadline = time.monotonic() + seconds
+        self._quota = Quota(session, options.seconds, options.count)
         # A tool that needs screening is slow, and is not asked until the others have run a model.
         tools = sorted(session.tools, key=lambda tool: bool(tool.description.screening))
         self._subjects = {
-            tool.label: Subject(tool, session, options.reduce, options.recipe.focus, self._deadline)
+            tool.label: Subject(tool, session, options.reduce, options.recipe.focus, self._quota)
             for tool in tools
         }
         self._strategy = options.recipe.start(self._avoided)
         self._counters: Counter[str] = Counter()
-        self._upcoming = cache(partial(next, self._cases(), None))
+        self._upcoming: Callable[[], Case | None]
+        self._exhausted = False
 
     def run(self) -> None:
-        while (case := self._upcoming()) and not self._is_over():
-            self._upcoming.cache_clear()
-            self._test(case)
+        for indices in self._quota.ranges(self._hear):
+            self._upcoming = upcoming = cache(partial(next, self._cases(indices), None))
+            tested = 0
+            while (case := upcoming()) and not self._quota.is_over():
+                upcoming.cache_clear()
+                self._test(case)
+                tested += 1
+            self._quota.hand_in(indices[:tested], self._totals(), self._exhausted)
         self._session.progress(self._totals())
 
-    def _cases(self) -> Iterator[Case]:
-        session, reported = self._session, 0.0
-        for index in itertools.count(session.job, session.jobs):
-            if index >= (self._options.count or math.inf):
-                break
+    def _cases(self, indices: range) -> Iterator[Case]:
+        session, quota, reported = self._session, self._quota, 0.0
+        for index in indices:
             if (now := time.monotonic()) - reported > _PROGRESS_SECONDS:
                 reported = now
                 session.progress(self._totals())
             for notice in session.notices():
-                self._subjects[notice["tool"]].hear(notice)
+                self._hear(notice)
             # A baseline may search in vain, and with only a count to reach would never end.
             patience = self._options.seconds or DEFAULT_SECONDS
-            if not (case := persist(self._strategy.generate, index, self._is_over, patience)):
+            if not (case := persist(self._strategy.generate, index, quota.is_over, patience)):
+                self._exhausted = not quota.is_over()
                 break
             yield case
+            if quota.is_turn_over():
+                break
 
-    def _is_over(self) -> bool:
-        return is_past(self._deadline, self._session)
+    def _hear(self, notice: Mapping[str, Any]) -> None:
+        self._subjects[notice["tool"]].hear(notice)
 
     def _avoided(self, traits: Traits) -> bool:
         rules = [rule for s in self._subjects.values() for rule in s.rules_against(traits)]
@@ -128,7 +133,7 @@ class _Job:
     def _part_that_all_run(self, judge: Judge, wrong: set[str]) -> Judge | None:
         """Adds to `wrong` the tools that get it wrong."""
         for _ in range(_CUTS):
-            if is_past(self._deadline + GRACE_SECONDS, self._session):
+            if self._quota.is_over(GRACE_SECONDS):
                 break
             if not (at_fault := self._ask_everyone(judge, wrong)):
                 return None if judge.invalid else judge

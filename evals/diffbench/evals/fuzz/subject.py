@@ -14,6 +14,7 @@ from diffbench.evals.backend import Backend
 from diffbench.evals.findings.casebook import Casebook
 from diffbench.evals.findings.incident import Incident
 from diffbench.evals.findings.signature import identity_of
+from diffbench.evals.fuzz.quota import Quota, is_past
 from diffbench.evals.fuzz.refusals import known_refusals
 from diffbench.evals.fuzz.steering import Rule, Steering
 from diffbench.graphs.judge import Judge
@@ -48,7 +49,7 @@ class Subject:
         session: Session,
         reduce: bool,
         focus: Collection[str],
-        deadline: float,
+        quota: Quota,
     ) -> None:
         self.label = tool.label
         self._bugs, self._refusals = Steering(), Steering()
@@ -61,7 +62,8 @@ class Subject:
         self._session = session
         self._casebook = Casebook(session, tool.label)
         self._reduce = reduce
-        self._deadline = self._reduce_until = deadline
+        self._quota = quota
+        self._reduce_until = quota.deadline
         others = [overlay.settings for overlay in tool.description.alternatives]
         self._slower = [(self.quick.on(o), _ALTERNATIVE_SHARE / len(others)) for o in others]
         if self.quick.overlay:
@@ -115,7 +117,7 @@ class Subject:
     def investigate(self, incident: Incident) -> Judge:
         """Files the bug, if it is one, and steers round it. Returns the nodes that are at fault."""
         grace = _HANG_GRACE_SECONDS if incident.seen.verdict == Verdict.TIMEOUT else GRACE_SECONDS
-        self._reduce_until = max(self._deadline, time.monotonic()) + grace
+        self._reduce_until = max(self._quota.deadline, time.monotonic()) + grace
         located = incident.located(self._overdue, self.ran, self._suspects(incident))
         # The rule is about the last node, whose traits also name the nodes that feed it.
         op, traits = _last_node(located.judge)
@@ -147,8 +149,11 @@ class Subject:
         return located.judge
 
     def hear(self, notice: Mapping[str, Any]) -> None:
-        steering = self._refusals if notice["is_refusal"] else self._bugs
-        steering.adopt(msgspec.convert(notice["rule"], Rule))
+        if "written" in notice:
+            self._casebook.hear(notice["written"])
+        else:
+            steering = self._refusals if notice["is_refusal"] else self._bugs
+            steering.adopt(msgspec.convert(notice["rule"], Rule))
 
     def _overdue(self) -> bool:
         return is_past(self._reduce_until, self._session)
@@ -191,10 +196,6 @@ class Subject:
             self._casebook.file(smaller or confirmed, is_minimal and smaller is not None)
         else:
             self.counters["unconfirmed"] += 1
-
-
-def is_past(deadline: float, session: Session) -> bool:
-    return time.monotonic() > deadline or session.stopping.is_set()
 
 
 def _last_node(judge: Judge) -> tuple[str, Traits]:

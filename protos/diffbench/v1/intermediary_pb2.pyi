@@ -36,6 +36,7 @@ class RunRequest(_message.Message):
     WHOLE_ROUNDS_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     DRIVEN_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     eval: _builtins.str
     """A registered eval."""
     jobs: _builtins.int
@@ -50,9 +51,13 @@ class RunRequest(_message.Message):
     """For a campaign that is part of a larger one. Its jobs wait for work, which Notify brings. Their
     findings, reports and notices go to the client as they are: not merged, stored or shared.
     """
+    notes: _builtins.bool
+    """Also send responses that hold a note in place of an event."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Each a registered name, a name with settings ("onnxruntime:opt=off") or "grpc://host:port"."""
+        """Each a registered name, a name with settings ("onnxruntime:opt=off") or "grpc://host:port".
+        Replicas are a host name with several records, or "grpc://host:port,host:port".
+        """
 
     @_builtins.property
     def options(self) -> _value_pb2.Struct: ...
@@ -67,10 +72,11 @@ class RunRequest(_message.Message):
         whole_rounds: _builtins.bool = ...,
         label: _builtins.str = ...,
         driven: _builtins.bool = ...,
+        notes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["driven", b"driven", "eval", b"eval", "jobs", b"jobs", "label", b"label", "options", b"options", "timeout_seconds", b"timeout_seconds", "tools", b"tools", "whole_rounds", b"whole_rounds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["driven", b"driven", "eval", b"eval", "jobs", b"jobs", "label", b"label", "notes", b"notes", "options", b"options", "timeout_seconds", b"timeout_seconds", "tools", b"tools", "whole_rounds", b"whole_rounds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -81,16 +87,20 @@ class RunResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     EVENT_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    note: _builtins.str
+    """For people: what the run is waiting for, or which replica it has lost. It is not stored."""
     @_builtins.property
     def event(self) -> Global___Event: ...
     def __init__(
         self,
         *,
         event: Global___Event | None = ...,
+        note: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "note", b"note"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -219,6 +219,8 @@ class DescribeResponse(_message.Message):
     REPRODUCER_FIELD_NUMBER: _builtins.int
     APPROXIMATING_PASSES_FIELD_NUMBER: _builtins.int
     STARTUP_SECONDS_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    ANSWERS_PINGS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A label. It may change without breaking a series."""
     id: _builtins.str
@@ -229,6 +231,10 @@ class DescribeResponse(_message.Message):
     startup_seconds: _builtins.float
     """How much longer than its timeout a call that defines an ONNX model may take, for a tool that
     starts its compiler on first need. Such a tool enforces the timeout itself.
+    """
+    answers_pings: _builtins.bool
+    """The service allows two HTTP/2 pings a second, and answers them however busy the tool is. An
+    outage is then noticed at once, and not only when a call passes its limit.
     """
     @_builtins.property
     def device(self) -> Global___Device: ...
@@ -264,6 +270,10 @@ class DescribeResponse(_message.Message):
     def approximating_passes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Passes that change values by documented design. What they alone change accuses nobody."""
 
+    @_builtins.property
+    def host(self) -> Global___Host:
+        """Where the tool runs. Without it, timings are filed under the intermediary's machine."""
+
     def __init__(
         self,
         *,
@@ -281,14 +291,40 @@ class DescribeResponse(_message.Message):
         reproducer: Global___Reproducer | None = ...,
         approximating_passes: _abc.Iterable[_builtins.str] | None = ...,
         startup_seconds: _builtins.float = ...,
+        host: Global___Host | None = ...,
+        answers_pings: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "reproducer", b"reproducer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "host", b"host", "reproducer", b"reproducer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "approximating_passes", b"approximating_passes", "capabilities", b"capabilities", "device", b"device", "id", b"id", "name", b"name", "passes", b"passes", "plainest", b"plainest", "reproducer", b"reproducer", "screening", b"screening", "settings", b"settings", "startup_seconds", b"startup_seconds", "threads", b"threads", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alternatives", b"alternatives", "answers_pings", b"answers_pings", "approximating_passes", b"approximating_passes", "capabilities", b"capabilities", "device", b"device", "host", b"host", "id", b"id", "name", b"name", "passes", b"passes", "plainest", b"plainest", "reproducer", b"reproducer", "screening", b"screening", "settings", b"settings", "startup_seconds", b"startup_seconds", "threads", b"threads", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DescribeResponse: _TypeAlias = DescribeResponse  # noqa: Y015
+
+@_typing.final
+class Host(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The same for all processes and containers on one running kernel, and for no others."""
+    machine: _builtins.bytes
+    """A serialized Machine, of history.proto, which imports this file."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        machine: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "machine", b"machine"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Host: _TypeAlias = Host  # noqa: Y015
 
 @_typing.final
 class Device(_message.Message):

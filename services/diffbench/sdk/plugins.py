@@ -2,6 +2,9 @@
 
 import shlex
 import shutil
+import sys
+from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Literal
 
@@ -11,7 +14,13 @@ from diffbench.sdk.specs import is_name
 Kind = Literal["tool", "eval"]
 
 
-def installed(kind: Kind) -> dict[str, EntryPoint]:
+def installed(kind: Kind) -> Mapping[str, EntryPoint]:
+    return _scan(kind, tuple(sys.path))
+
+
+@cache
+def _scan(kind: Kind, search_path: tuple[str, ...]) -> Mapping[str, EntryPoint]:
+    """It reads every installed package's metadata, so it is done once for each search path."""
     points = entry_points(group=f"diffbench.{kind}s")
     return {point.name: point for point in sorted(points, key=lambda point: point.name)}
 

@@ -71,6 +71,16 @@ def local_bench(
             yield client
 
 
+@contextmanager
+def local_tool(label: str, dialect: str = "current") -> Iterator[str]:
+    """The address of one tool in a process of its own, with no bench around it."""
+    plugins.command_of("tool", label)
+    with _Fleet(dialect) as fleet:
+        address = fleet.start("tool", [label])[label]
+        fleet.wait_until_ready()
+        yield address
+
+
 def check_labels(evals: Sequence[str], tools: Sequence[str]) -> None:
     """Raises BadInput for one that `local_bench` would not know how to start."""
     for label in evals:

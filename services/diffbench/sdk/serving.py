@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from typing import Any
 
 from diffbench.sdk import wire  # isort: skip  (quietens gRPC, so it comes first)
 
@@ -13,8 +12,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from diffbench.sdk.blobs import BlobStore
-from diffbench.sdk.eval import Eval
-from diffbench.sdk.eval_service import EvalServicer
+from diffbench.sdk.eval_service import Evals, EvalServicer
 from diffbench.sdk.token_guard import guards
 from diffbench.sdk.tool import Tool
 from diffbench.sdk.tool_service import ToolServicer
@@ -38,11 +36,11 @@ def serve_tool(tool: Tool, address: str) -> Iterator[str]:
 
 
 @contextmanager
-def serve_eval(eval_type: type[Eval[Any]], address: str) -> Iterator[str]:
+def serve_eval(evals: Evals, address: str) -> Iterator[str]:
     """Serves for as long as the block runs, and yields the bound address."""
     sys.setswitchinterval(_SWITCH_SECONDS)
     server = _server(address)
-    add_EvalServiceServicer_to_server(EvalServicer(eval_type), server)
+    add_EvalServiceServicer_to_server(EvalServicer(evals), server)
     with _running(server, "diffbench.v1.EvalService", address) as bound:
         yield bound
 

@@ -6,7 +6,7 @@ from typing import Any
 from diffbench.cli.exports import say_csv
 from diffbench.cli.output import say, say_json, say_table
 from diffbench.cli.readings import brief, unit_of, verdict_name
-from diffbench.sdk.identity import machine_name
+from diffbench.sdk.identity import machine_handle, machine_name
 from diffbench.sdk.units import amount, shift
 from diffbench.sdk.values import decode_struct
 from diffbench.v1.history_pb2 import ChangePoint, Point, ReadSeriesResponse, Series
@@ -27,7 +27,7 @@ def say_series(listed: Sequence[Series], metric: str) -> None:
         [
             *(series.id, series.eval, point.name, point.tool, point.tool_version),
             *(verdict_name(point.verdict), _median(point, metric or series.metric), _minute(point)),
-            *[series.machine.name or series.machine.id or "unknown"] * has_machines,
+            *[machine_handle(series.machine)] * has_machines,
         ]
         for series in listed
         for point in [series.latest]

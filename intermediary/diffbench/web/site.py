@@ -16,7 +16,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from diffbench.history.store import Store
 from diffbench.sdk.errors import NotFound
 from diffbench.sdk.identity import machine_name
-from diffbench.sdk.units import amount, shift
+from diffbench.sdk.units import amount, direction, shift
 from diffbench.web import charts, paths, wording
 from diffbench.web.pages import changes, evals, findings, front, runs, series, support
 from diffbench.web.visit import Reader, View, Visit
@@ -119,7 +119,7 @@ def _templates() -> Environment:
     filters = (
         *(paths.slug, paths.file_slug, machine_name, charts.spaced),
         *(wording.tone, wording.shade, wording.times, amount, shift),
-        *(wording.direction, wording.figure, wording.clock, wording.when, wording.verdict_word),
+        *(direction, wording.figure, wording.clock, wording.when, wording.verdict_word),
     )
     templates.filters.update({function.__name__: function for function in filters})
     templates.globals.update(policy=POLICY, shades=wording.SHADES)

@@ -4,7 +4,6 @@ import math
 from datetime import datetime
 
 from diffbench.history import moments
-from diffbench.sdk.metric_names import PEAK_MEMORY
 from diffbench.sdk.verdicts import Verdict
 
 _TONES = {
@@ -41,10 +40,6 @@ def shade(multiple: float) -> str:
 def times(ratio: float) -> str:
     text = f"{ratio:.3g}" if ratio < 100 else f"{ratio:,.0f}"
     return text + "\N{MULTIPLICATION SIGN}"
-
-
-def direction(ratio: float, metric: str) -> str:
-    return (("faster", "slower"), ("smaller", "larger"))[metric == PEAK_MEMORY][ratio > 1]
 
 
 def figure(number: float) -> str:

@@ -66,6 +66,11 @@ def machine_id(machine: Machine) -> str:
     return short_id(facts) if facts else ""
 
 
+def machine_handle(machine: Machine) -> str:
+    """Short enough for a table's column."""
+    return machine.name or machine.id or "unknown"
+
+
 def machine_name(machine: Machine) -> str:
     """For people."""
     parts = [

@@ -25,3 +25,7 @@ def amount(value: float, metric: str = "") -> str:
 def shift(ratio: float) -> str:
     """Of a new value over an old one."""
     return f"{ratio - 1:+.1%}" if ratio < 2 else f"{ratio:,.1f}x"
+
+
+def direction(ratio: float, metric: str) -> str:
+    return (("faster", "slower"), ("smaller", "larger"))[metric == PEAK_MEMORY][ratio > 1]

@@ -12,7 +12,7 @@ from diffbench.cli.known import read_known
 from diffbench.cli.output import say, say_json, say_table
 from diffbench.cli.readings import brief, unit_of, verdict_name
 from diffbench.sdk.errors import BadInput
-from diffbench.sdk.units import amount, shift
+from diffbench.sdk.units import amount, direction, shift
 from diffbench.sdk.verdicts import change_name
 from diffbench.v1.history_pb2 import CompareResponse, Difference
 
@@ -114,8 +114,8 @@ def _worth_listing(entries: Sequence[Entry]) -> Iterator[Entry]:
 def _row(entry: Entry) -> list[str]:
     change, metric = entry["change"].replace("-", " "), entry["metric"]
     if metric:
-        if entry["unit"] == "bytes":
-            change = {"slower": "larger", "faster": "smaller"}.get(change, change)
+        if change in ("slower", "faster"):
+            change = direction(entry["ratio"], metric)
         sides = [amount(entry[side], metric) for side in ("before", "after")]
         shifts = [shift(entry["ratio"]), f"{shift(entry['low'])} to {shift(entry['high'])}"]
     else:

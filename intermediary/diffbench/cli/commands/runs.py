@@ -8,6 +8,7 @@ from diffbench.cli.harvest import Harvest
 from diffbench.cli.output import say, say_json, say_table
 from diffbench.sdk.client import Client
 from diffbench.sdk.errors import BadInput
+from diffbench.sdk.identity import machine_handle
 from diffbench.sdk.values import decode_struct
 from diffbench.sdk.verdicts import Verdict, outcome_name
 
@@ -32,7 +33,7 @@ def _list_runs(client: Client, arguments: Namespace) -> None:
             "eval": run.eval,
             "outcome": outcome_name(run.outcome) if run.outcome else "unfinished",
             "label": run.label,
-            "machine": run.machine.name or run.machine.id or "unknown",
+            "machine": machine_handle(run.machine),
             "tools": list(run.tools),
         }
         for run in client.runs(arguments.limit)

@@ -1,11 +1,11 @@
 """A run's rounds as people read them: a line for each, and a closing table."""
 
-import statistics
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from diffbench.cli.output import note, plain
+from diffbench.history.statistics.summary import summarize
 from diffbench.sdk.metric_names import MAIN_TIMINGS, VALUE_FUNCTIONS
 from diffbench.sdk.units import duration
 from diffbench.sdk.verdicts import Verdict
@@ -68,7 +68,7 @@ class Rounds:
         about = round_.description if round_.description != round_.module else ""
         line = f"[{round_.id}] {call:16} {about:24} {duration(round_.nanoseconds):>9}"
         timings = ", ".join(
-            f"{timing.name} {duration(statistics.median(timing.nanoseconds))}"
+            f"{timing.name} {duration(summarize(timing.nanoseconds).median)}"
             + (f" x {runs:,}" if (runs := timing.count or len(timing.nanoseconds)) > 1 else "")
             for timing in round_.timings
             if timing.nanoseconds
@@ -91,12 +91,12 @@ def _timed(round_: RoundRecord) -> Timed:
         timed.verdict = Verdict.from_wire(round_.failure.verdict or Verdict.ERROR.wire).value
         return timed
     for timing in round_.timings:
-        if timing.name in MAIN_TIMINGS and (samples := list(timing.nanoseconds)):
-            timed.runs = timing.count or len(samples)
-            timed.median_nanoseconds = median = statistics.median(samples)
-            if len(samples) > 1 and median:
-                lower, _, upper = statistics.quantiles(samples, method="inclusive")
-                timed.spread = (upper - lower) / median
+        if timing.name in MAIN_TIMINGS and timing.nanoseconds:
+            summary = summarize(timing.nanoseconds)
+            timed.runs = timing.count or summary.count
+            timed.median_nanoseconds = summary.median
+            if summary.count > 1 and summary.median:
+                timed.spread = (summary.q3 - summary.q1) / summary.median
     return timed
 
 

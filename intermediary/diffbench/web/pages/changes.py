@@ -12,9 +12,9 @@ from diffbench.history import tables
 from diffbench.history.comparison.differences import compare
 from diffbench.history.store import Store
 from diffbench.sdk.errors import NotFound
+from diffbench.sdk.units import direction
 from diffbench.sdk.verdicts import change_name
 from diffbench.v1 import history_pb2 as pb
-from diffbench.web import wording
 from diffbench.web.pages import findings
 from diffbench.web.visit import Reader, View, Visit
 
@@ -67,5 +67,5 @@ def _start(store: Store, stamp: object) -> Future[pb.CompareResponse]:
 
 def _word(one: pb.Difference) -> str:
     if one.change in (pb.CHANGE_SLOWER, pb.CHANGE_FASTER):
-        return wording.direction(one.ratio, one.metric)
+        return direction(one.ratio, one.metric)
     return change_name(one.change)

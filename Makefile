@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS ?= protos
 
-.PHONY: fuzz test test-online test-pytorch lint protos check-protos constraints
+.PHONY: fuzz test test-examples test-online test-pytorch lint protos check-protos constraints
 
 # Exit status 1 means that the campaign found bugs, which is what this target is for.
 fuzz: $(VENV)/.base
@@ -11,6 +11,10 @@ fuzz: $(VENV)/.base
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2
+
+# The tool in Rust needs cargo, and the commands of docs/clients.md need grpcurl.
+test-examples: $(VENV)/.dev
+	$(BIN)/pytest -rs tests/examples
 
 # These download packages and real models.
 test-online: $(VENV)/.dev

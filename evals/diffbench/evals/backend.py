@@ -31,6 +31,8 @@ class Observation:
     suspect: str = ""
     # The tool worded it as a refusal, yet runs the model on its plainest settings.
     false_refusal: bool = False
+    # What the tool was asked for.
+    function: str = Judge.function
 
     def judged(self, judge: Judge) -> Self:
         if self.outputs is None:
@@ -73,7 +75,15 @@ class Backend:
         return replace(self, overlay={**self.overlay, **overlay})
 
     def observe(self, judge: Judge) -> Observation:
-        return self.judged(self.run_case(judge.case), judge)
+        """A derivative is not at fault if the model itself fails: that is then what is seen."""
+        if judge.is_vacuous:
+            return Observation(0, 0, Verdict.UNDECIDED, [], function=judge.function)
+        seen = self.judged(self._answer(judge), judge)
+        if judge.forward is judge or not seen.verdict.accuses:
+            return seen
+        forward = replace(self, meanwhile=None).observe(judge.forward)
+        is_as_late = forward.verdict != Verdict.TIMEOUT or seen.verdict == Verdict.TIMEOUT
+        return forward if forward.verdict.accuses and is_as_late else seen
 
     def without(self, passes: Iterable[str]) -> Self:
         return self.on({"disable": "+".join([*self.disabled, *passes])})
@@ -83,25 +93,40 @@ class Backend:
         seen, passes = seen.judged(judge), self.tool.description.approximating_passes
         if seen.verdict != Verdict.WRONG_RESULT or not passes:
             return seen
-        if self.without(passes).run_case(judge.case).judged(judge).verdict != Verdict.OK:
+        if self.without(passes)._answer(judge).judged(judge).verdict != Verdict.OK:
             return seen
         message = f"{seen.message} That is by the design of {' or '.join(passes)}."
         return replace(seen, verdict=Verdict.UNDECIDED, message=message)
 
     def run_case(self, case: Case) -> Observation:
-        return self.run(OnnxModel(serialized=to_model(case.graph).SerializeToString()), case.feeds)
+        return self._answer(Judge(case))
 
-    def run(self, model: OnnxModel, feeds: Mapping[str, Any], description: str = "") -> Observation:
+    def run(
+        self,
+        model: OnnxModel,
+        arguments: Mapping[str, Any],
+        description: str = "",
+        function: str = Judge.function,
+    ) -> Observation:
         """Outputs are not judged here: their verdict is `ok`."""
-        seen = self._ask(model, feeds, description)
+        seen = self._ask(model, function, arguments, description)
         if seen.verdict == Verdict.UNSUPPORTED:
             plainest = self.on(self.tool.description.plainest)
             differs = plainest.settings != self.settings
-            if differs and plainest._ask(model, feeds, description).outputs is not None:
+            if (
+                differs
+                and plainest._ask(model, function, arguments, description).outputs is not None
+            ):
                 return replace(seen, verdict=Verdict.ERROR, false_refusal=True)
         return seen
 
-    def _ask(self, model: OnnxModel, feeds: Mapping[str, Any], description: str) -> Observation:
+    def _answer(self, judge: Judge) -> Observation:
+        model = OnnxModel(serialized=to_model(judge.case.graph).SerializeToString())
+        return self.run(model, judge.arguments, function=judge.function)
+
+    def _ask(
+        self, model: OnnxModel, function: str, arguments: Mapping[str, Any], description: str
+    ) -> Observation:
         module = Module(
             onnx=model,
             settings=self.overlay,
@@ -110,15 +135,17 @@ class Backend:
         )
         answer = self.tool.evaluate(
             module,
-            "run",
-            feeds,
+            function,
+            arguments,
             description=description,
             timeout_seconds=self.timeout_seconds,
             repetitions=self.repetitions,
             meanwhile=self.meanwhile,
         )
         self.meter[frozenset(self.overlay.items())] += answer.nanoseconds
-        observation = partial(Observation, answer.round_id, answer.nanoseconds / 1e9)
+        observation = partial(
+            Observation, answer.round_id, answer.nanoseconds / 1e9, function=function
+        )
         if failure := answer.failure:
             verdict = next((v for v in _FAILURES if v.wire == failure.verdict), Verdict.ERROR)
             return observation(
@@ -131,5 +158,5 @@ class Backend:
             )
         if not isinstance(answer.output, list):
             message = "the tool's answer is not a list of outputs"
-            return observation(Verdict.ERROR, message=message, stage="run")
-        return observation(Verdict.OK, answer.output, stage="run")
+            return observation(Verdict.ERROR, message=message, stage=function)
+        return observation(Verdict.OK, answer.output, stage=function)

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from diffbench.evals.arbitration import arbitrate
+from diffbench.evals.arbitration import Ruling, arbitrate
 from diffbench.evals.backend import Backend, Observation
 from diffbench.evals.uploads import Example, Upload, UploadOptions, examples
 from diffbench.graphs.blame import blame
 from diffbench.graphs.ir import Case
-from diffbench.graphs.judge import Judge, is_tensor
+from diffbench.graphs.judge import DERIVATIVES, Judge, is_tensor
 from diffbench.sdk.cases import JUDGE_ID
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.eval import Eval
@@ -56,21 +56,19 @@ class Check(Eval[UploadOptions]):
                 "the made-up inputs (pass --input or --dim)" if example.made_up else "its inputs"
             )
             raise BadInput(f"not valid ONNX with {inputs}: {judge.invalid}")
-        with ThreadPoolExecutor(len(backends)) as pool:
-            answers = [pool.submit(b.run, example.model, feeds, upload.name) for b in backends]
-            decided = judge.decided
-            raw = {
-                b.tool.label: b.judged(a.result(), judge)
-                for b, a in zip(backends, answers, strict=True)
-            }
-        observed, differences, closeness = arbitrate(example, raw)
+        judge = DERIVATIVES.get(upload.stage, Judge).like(judge)
+        if judge is example.judge:
+            ruling = _ruling(backends, upload, example)
+        else:
+            ruling = Ruling({b.tool.label: b.observe(judge) for b in backends}, [], [])
+        observed, differences, closeness = ruling
         tools = {}
         for backend in backends:
             seen = observed[backend.tool.label]
             session.analyse(seen.round_id, self._case(upload, example), seen.verdict, seen.message)
             tools[backend.tool.label] = _describe(backend, seen, upload, judge)
         return {
-            "decided": decided,
+            "decided": judge.decided,
             "disagree": bool(differences),
             "differences": differences,
             "closeness": closeness,
@@ -83,6 +81,8 @@ class Check(Eval[UploadOptions]):
         inputs: dict[str, object] = {"sha256": example.data_set.inputs}
         if example.made_up:
             inputs |= {"seed": self.options.seed, "dims": self.options.dims}
+        if upload.stage in DERIVATIVES:
+            inputs["function"] = upload.stage
         supplied = example.data_set.outputs
         case = benchmark_case(
             upload.name,
@@ -94,12 +94,25 @@ class Check(Eval[UploadOptions]):
         return case
 
 
+def _ruling(backends: Sequence[Backend], upload: Upload, example: Example) -> Ruling:
+    judge, feeds = example.judge, example.judge.case.feeds
+    with ThreadPoolExecutor(len(backends)) as pool:
+        answers = [pool.submit(b.run, example.model, feeds, upload.name) for b in backends]
+        # The judge works while the tools do.
+        _ = judge.decided
+        raw = {
+            b.tool.label: b.judged(a.result(), judge)
+            for b, a in zip(backends, answers, strict=True)
+        }
+    return arbitrate(example, raw)
+
+
 def _describe(backend: Backend, seen: Observation, upload: Upload, judge: Judge) -> dict[str, Any]:
     tool = backend.tool.description
     report = {"verdict": seen.verdict.value, "version": tool.version, "message": seen.message}
     if seen.outputs is None:
         report |= {"stage": seen.stage, "node": seen.suspect, "detail": seen.detail}
-    elif seen.verdict.accuses:
+    elif seen.verdict.accuses and judge.forward is judge:
         report["node"] = _faulty_node(backend, judge)
     if seen.verdict.accuses:
         report["id"] = fault_id(tool.id, upload.digest, seen.verdict)

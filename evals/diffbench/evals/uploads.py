@@ -41,6 +41,8 @@ class Upload(Options):
     data_sets: tuple[DataSet, ...] = ()
     # The ID of the finding whose model this is.
     replays: str = ""
+    # That finding's stage. A derivative's names the function to replay.
+    stage: str = ""
 
 
 class UploadOptions(Options):

@@ -71,6 +71,9 @@ class Operator:
     # (call, result, *Estimate) -> a mask of elements that are checked in a graph output, but are
     # undecided for a later node, which a tool may hand something else, such as a wider float.
     stored_only: Callable[..., Any] | None = None
+    # (call, slot, *Estimate) -> a mask of results that are smooth in that input, although the usual
+    # formula for their slope has a pole. The judge finds kinks and real poles by itself.
+    singular: Callable[..., Any] | None = None
     # How undecided elements spread. None: to every element, unless the operator is pointwise.
     reach: Reach | None = None
     specials: Specials = Specials.NONE

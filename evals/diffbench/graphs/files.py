@@ -1,6 +1,6 @@
 """A case as the files of ONNX's test layout."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from onnx import numpy_helper
 
@@ -15,10 +15,13 @@ def case_files(case: Case, outputs: Sequence[Array | None] = ()) -> dict[str, by
         (port.name, case.feeds[port.name]) for port in graph.inputs if port.name in case.feeds
     ]
     expected = [(port.name, array) for port, array in zip(graph.outputs, outputs, strict=False)]
-    files = {"model.onnx": to_model(graph).SerializeToString()}
-    for part, tensors in (("input", inputs), ("output", expected)):
-        for index, (name, array) in enumerate(tensors):
-            if array is not None:
-                tensor = numpy_helper.from_array(array, name)
-                files[f"test_data_set_0/{part}_{index}.pb"] = tensor.SerializeToString()
-    return files
+    model = {"model.onnx": to_model(graph).SerializeToString()}
+    return model | tensor_files("input", inputs) | tensor_files("output", expected)
+
+
+def tensor_files(part: str, tensors: Iterable[tuple[str, Array | None]]) -> dict[str, bytes]:
+    return {
+        f"test_data_set_0/{part}_{index}.pb": numpy_helper.from_array(x, name).SerializeToString()
+        for index, (name, x) in enumerate(tensors)
+        if x is not None
+    }

@@ -85,6 +85,23 @@ def schema_of(op: str, opset: int) -> Schema | None:
     )
 
 
+@cache
+def is_setting(op: str, opset: int, index: int) -> bool:
+    """Whether the input is an option that ONNX calls not differentiable, such as Resize's scales.
+
+    Only the newest revision is asked, because old ones do not say.
+    """
+    schema = schema_of(op, opset)
+    if schema is None or not schema.inputs:
+        return False
+    steering = defs.OpSchema.DifferentiationCategory.NonDifferentiable
+    return any(
+        formal.name == schema.input(index).name and _slot(formal).optional
+        for formal in defs.get_schema(op).inputs
+        if formal.differentiation_category == steering
+    )
+
+
 def _slot(formal: defs.OpSchema.FormalParameter) -> Slot:
     return Slot(
         formal.name,

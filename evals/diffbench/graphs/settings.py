@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from diffbench.graphs.declaration import NEWEST_OPSET, OLDEST_OPSET
-from diffbench.graphs.dtypes import NATIVE
+from diffbench.graphs.dtypes import FLOAT32, NATIVE
 from diffbench.graphs.operators import OPERATORS
 from diffbench.graphs.schema import schema_of
 
@@ -18,6 +18,8 @@ GENDICE = (
     *("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSumSquare", "ReduceL1"),
     *("ReduceL2", "ReduceLogSumExp"),
 )
+# A small change to a float operand may change the result's shape.
+_SHAPED_BY_VALUES = ("OneHot", "Range", "Unique")
 # ONNX Runtime 1.32 loads nothing newer than opset 28.
 DEFAULT_OPSETS = tuple(range(OLDEST_OPSET, 29))
 # NumPy stops at 64 axes, and the judge needs twice a tensor's rank for its pooling windows.
@@ -33,6 +35,18 @@ def operator_set(text: str) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
     check_operators(names)
     return names
+
+
+def differentiable_operators() -> tuple[str, ...]:
+    """Those that hand on a float operand's type and have a slope, and what drives a Where."""
+    schemas = {name: schema_of(name, NEWEST_OPSET) for name in OPERATORS}
+    smooth = (
+        name
+        for name, schema in schemas.items()
+        if schema and schema.typed_like[0] is not None and FLOAT32 in schema.outputs[0].dtypes
+        if not OPERATORS[name].jumps and name not in _SHAPED_BY_VALUES
+    )
+    return (*smooth, "Cast", "Greater", "Less")
 
 
 def check_operators(names: Sequence[str]) -> None:

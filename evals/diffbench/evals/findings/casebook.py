@@ -1,12 +1,14 @@
 """One tool's findings, as one job knows them. Each is written up once, and counted after that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from diffbench.evals.findings.incident import Incident
 from diffbench.evals.findings.report import report, title
 from diffbench.evals.findings.reproducer import reproducer
 from diffbench.evals.findings.signature import identity_of, signatures
-from diffbench.graphs.files import case_files
+from diffbench.graphs.files import case_files, tensor_files
+from diffbench.graphs.ir import Array
+from diffbench.graphs.judge import DerivativeJudge, Judge
 from diffbench.sdk.identity import short_id
 from diffbench.sdk.session import Session
 from diffbench.sdk.values import encode_struct
@@ -53,8 +55,12 @@ def _write_up(finding: Finding, incident: Incident, passes: Sequence[str]) -> No
     backend, judge, seen = incident.backend, incident.judge, incident.seen
     graph = judge.case.graph
     heading = title(incident, passes, finding.minimal)
-    expectations = map(judge.expectation, range(len(graph.outputs)))
-    artifacts = case_files(judge.case, [expected and expected.value for expected in expectations])
+    artifacts = case_files(judge.case, list(_right_values(judge.forward)))
+    if isinstance(judge, DerivativeJudge):
+        artifacts |= tensor_files(judge.seed_name, judge.seeds.items())
+        artifacts |= tensor_files(
+            judge.function, zip(judge.targets, _right_values(judge), strict=True)
+        )
     artifacts["repro.py"] = reproducer(incident).encode()
     artifacts["report.md"] = report(incident, passes, heading, finding.id).encode()
     details = Finding(
@@ -63,10 +69,15 @@ def _write_up(finding: Finding, incident: Incident, passes: Sequence[str]) -> No
         tool_version=backend.tool.description.version,
         settings=backend.settings,
         verdict=seen.verdict.wire,
-        stage="compile" if passes else seen.stage,
+        stage=incident.stage(passes),
         curing_passes=passes,
         operators=list(dict.fromkeys(node.op for node in graph.nodes)),
         nodes=len(graph.nodes),
         artifacts=artifacts,
     )
     finding.MergeFrom(details)
+
+
+def _right_values(judge: Judge) -> Iterator[Array | None]:
+    for expected in map(judge.expectation, range(len(judge.ports))):
+        yield expected.value if expected else None

@@ -27,10 +27,23 @@ class Incident:
     seen: Observation
     # After this long, a part of a model that hangs is taken to hang too.
     hang_seconds: float = _TRIAL_SECONDS
+    # What a sound model takes on these settings, if that is known.
+    usual_seconds: float = 0
+
+    def __post_init__(self) -> None:
+        # A derivative was asked for, and the model's own outputs turned out to be at fault.
+        if self.seen.function != self.judge.function:
+            object.__setattr__(self, "judge", self.judge.forward)
 
     @cached_property
     def symptom(self) -> Symptom:
         return symptom(self.seen, self.judge.case.graph)
+
+    def stage(self, passes: Sequence[str]) -> str:
+        """Of its finding. A derivative's is the function, which is then what a replay asks for."""
+        if self.judge.forward is not self.judge:
+            return self.judge.function
+        return "compile" if passes else self.seen.stage
 
     def located(
         self,
@@ -55,7 +68,9 @@ class Incident:
         alternatives = [stock.on(other.settings) for other in stock.tool.description.alternatives]
         for backend in (stock, *alternatives):
             seen = backend.observe(self.judge)
-            if seen.verdict.accuses:
+            # A fresh worker's first compilation is its slowest, and proves no other fault.
+            is_slow = seen.verdict == Verdict.TIMEOUT and self.seen.verdict != Verdict.TIMEOUT
+            if seen.verdict.accuses and not is_slow:
                 return Incident(backend, self.judge, seen)
         return None
 
@@ -95,12 +110,13 @@ class Incident:
         controlled = search is reduce and plainest.settings != backend.settings
         controlled = controlled and plainest.observe(self.judge).verdict == Verdict.OK
 
-        def fails(judge: Judge) -> bool:
+        def fails(forward: Judge) -> bool:
             nonlocal best
+            judge = self.judge.like(forward)
             trial = replace(self, judge=judge, seen=backend.observe(judge))
             # TVM lists every operator that it lacks in one message, so any refusal will do.
             refused = trial.seen.verdict == self.seen.verdict == Verdict.UNSUPPORTED
-            if refused or trial.symptom == self.symptom:
+            if refused or (trial.judge is judge and trial.symptom == self.symptom):
                 if not controlled or plainest.observe(judge).verdict == Verdict.OK:
                     best = trial
             elif trial.seen.verdict == Verdict.OK:
@@ -113,7 +129,9 @@ class Incident:
     def _trial_backend(self) -> Backend:
         limit = max(_TRIAL_SECONDS, _TRIAL_SLOWDOWN * self.seen.seconds)
         if self.seen.verdict == Verdict.TIMEOUT:
-            limit = min(_TRIAL_SECONDS, self.hang_seconds)
+            limit = max(
+                min(_TRIAL_SECONDS, self.hang_seconds), _TRIAL_SLOWDOWN * self.usual_seconds
+            )
         return replace(self.backend, isolated=False, timeout_seconds=limit)
 
     def _root(self) -> "Incident":
@@ -121,7 +139,7 @@ class Incident:
         case = self.judge.case
         for length in range(1, len(case.graph.nodes)):
             try:
-                judge = Judge(extract(case, range(length), self.judge.values))
+                judge = self.judge.like(Judge(extract(case, range(length), self.judge.values)))
             except Uncuttable:
                 continue
             seen = self._trial_backend().observe(judge)

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from diffbench.evals.findings.incident import Incident
+from diffbench.graphs.judge import DerivativeJudge, Judge
 from diffbench.graphs.serde import to_model
 from diffbench.graphs.traits import judged_traits, notable
 from diffbench.sdk.verdicts import Verdict
@@ -37,7 +38,8 @@ def title(incident: Incident, passes: Sequence[str], is_minimal: bool) -> str:
         traits = sorted(notable(judged_traits(judge)[0]).difference(operators))
         subject += f" ({', '.join(traits[:_TITLE_TRAITS])})" if traits else ""
     cause = f" from {' and '.join(passes)}" if passes else ""
-    return f"{subject}: {_WORDING[incident.seen.verdict]}{cause}"
+    place = "" if judge.forward is judge else f" in the {judge.function}"
+    return f"{subject}: {_WORDING[incident.seen.verdict]}{place}{cause}"
 
 
 def report(incident: Incident, passes: Sequence[str], heading: str, finding_id: str) -> str:
@@ -47,7 +49,7 @@ def report(incident: Incident, passes: Sequence[str], heading: str, finding_id: 
     settings = ", ".join(f"{key}={value}" for key, value in backend.settings.items())
     facts = {
         "Tool": f"{tool.name} {tool.version} on {tool.device.name}, {settings or 'defaults'}",
-        "Stage": "compile" if passes else seen.stage,
+        "Stage": incident.stage(passes),
         "Cured by switching off": " and ".join(passes),
         "Fails in": seen.origin,
         "Versions": f"opset {graph.opset}, onnx {onnx.__version__}, numpy {np.__version__}",
@@ -62,6 +64,7 @@ def report(incident: Incident, passes: Sequence[str], heading: str, finding_id: 
         _fenced(text),
         "## Inputs" if leaves else "",
         _fenced("\n".join(_shown(name, x) for name, x in leaves.items())) if leaves else "",
+        *_seeds(incident.judge),
         *_outcome(incident),
         "## To reproduce",
         "Run `python repro.py`. It needs only numpy, onnx and the tool. It exits 1 while the bug "
@@ -70,9 +73,19 @@ def report(incident: Incident, passes: Sequence[str], heading: str, finding_id: 
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
+def _seeds(judge: Judge) -> list[str]:
+    if not isinstance(judge, DerivativeJudge):
+        return []
+    return [
+        f"## {judge.seed_name.capitalize()}s",
+        _fenced("\n".join(_shown(name, x) for name, x in judge.seeds.items())),
+        "The expected derivatives come from differences in float64. NaN marks an undecided one.",
+    ]
+
+
 def _outcome(incident: Incident) -> list[str]:
     judge, seen = incident.judge, incident.seen
-    names = [port.name for port in judge.case.graph.outputs]
+    names = [port.name for port in judge.ports]
     shown = [names.index(seen.suspect)] if seen.outputs and seen.suspect in names else [0]
     expected = [_shown(names[i], e.value) for i in shown if (e := judge.expectation(i))]
     if seen.outputs is None:

@@ -1,5 +1,6 @@
 """Writes `repro.py`: one file that shows a bug without diffbench."""
 
+from collections.abc import Mapping
 from importlib.resources import files
 from string import Template
 from textwrap import indent
@@ -9,6 +10,7 @@ import numpy as np
 from diffbench.evals.findings.incident import Incident
 from diffbench.evals.findings.source import PREAMBLE, UNPACK, array_source, model_source
 from diffbench.graphs.judge import Expectation
+from diffbench.graphs.serde import to_model
 from diffbench.sdk.verdicts import Verdict
 
 _TEMPLATE = Template(files(__package__).joinpath("repro.py.template").read_text())
@@ -18,27 +20,40 @@ _PATIENT_SECONDS = 600
 # A user's large model must not pass for a leak once its bug is fixed.
 _LEAK_GIB = 4
 _AMPLE_GIB = 64
+_MOST_BYTES_DESCRIBED = 1 << 24
 
 
 def reproducer(incident: Incident) -> str:
     backend, judge, seen = incident.backend, incident.judge, incident.seen
     graph, feeds = judge.case
-    tool = backend.tool.describe(backend.overlay)
-    expectations = map(judge.expectation, range(len(graph.outputs)))
-    inputs = _lines([f"{name!r}: {array_source(array)}" for name, array in feeds.items()])
+    # Only a tool that lowers models itself needs this one, and a user's may be too large to send.
+    is_small = sum(x.nbytes for x in graph.constants.values()) <= _MOST_BYTES_DESCRIBED
+    model = to_model(graph).SerializeToString() if is_small else b""
+    tool = backend.tool.describe(backend.overlay, model=model)
+    expectations = map(judge.expectation, range(len(judge.ports)))
+    arguments = {"feeds": feeds} if judge.forward is judge else judge.arguments
+    given = "".join(f"{name} = {_argument(value)}\n" for name, value in arguments.items())
     case = (
-        f"{model_source(graph)}\nfeeds = {{{inputs}}}\n"
+        f"{model_source(graph)}\n{given}"
+        f"names = {[port.name for port in judge.ports]!r}\n"
         "# For each output: the right value, the allowed error, and which elements are fixed.\n"
         f"expected = [{_lines(list(map(_expectation, expectations)))}]"
     )
     source = tool.reproducer.source or "raise RuntimeError('this tool supplies no reproducer')"
     return _TEMPLATE.substitute(
         tool=repr(tool.name).replace('"', ""),
+        call=f"{judge.function}(model, {', '.join(arguments)})",
         timeout=_HANG_SECONDS if seen.verdict == Verdict.TIMEOUT else _PATIENT_SECONDS,
         memory=_LEAK_GIB if seen.verdict == Verdict.CRASH else _AMPLE_GIB,
         refusal=repr(None if seen.false_refusal else tool.reproducer.refusal_pattern),
         setup=indent("\n".join([PREAMBLE, source, UNPACK * ("unpack(" in case), case]), "    "),
     )
+
+
+def _argument(value: object) -> str:
+    if not isinstance(value, Mapping):
+        return repr(value)
+    return f"{{{_lines([f'{name!r}: {array_source(x)}' for name, x in value.items()])}}}"
 
 
 def _lines(items: list[str]) -> str:

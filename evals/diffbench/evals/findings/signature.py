@@ -69,7 +69,9 @@ def signatures(incident: Incident, passes: Sequence[str], is_minimal: bool) -> l
         found.append({"operators": families, "traits": traits, "dtype": is_dtype})
     elif not has_message:
         found.append({"stage": stage, "operators": sorted(operators), "verdict": verdict.value})
-    base = {"version": VERSION, "tool": incident.backend.tool.description.id}
+    base: Signature = {"version": VERSION, "tool": incident.backend.tool.description.id}
+    if incident.judge.forward is not incident.judge:
+        base["function"] = incident.judge.function
     return [base | signature for signature in found]
 
 
@@ -85,7 +87,7 @@ def _telling_traits(incident: Incident, operators: set[str]) -> list[str]:
 def _computes_in_float32(incident: Incident) -> bool:
     """A tool that does so for one operator tends to for all of them."""
     judge, seen = incident.judge, incident.seen
-    if seen.verdict != Verdict.WRONG_RESULT or seen.outputs is None:
+    if seen.verdict != Verdict.WRONG_RESULT or seen.outputs is None or judge.forward is not judge:
         return False
     index = [port.name for port in judge.case.graph.outputs].index(seen.suspect)
     expected, actual = judge.values[seen.suspect], seen.outputs[index]

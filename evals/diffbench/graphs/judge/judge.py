@@ -1,6 +1,6 @@
 """The judge of one case. docs/judge.md explains the method."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -33,9 +33,34 @@ class Judge:
     them, the other properties make a cheaper one without, so read them last if you need both.
     """
 
+    # What a tool is asked for, with `arguments`. It should answer with a value for each of `ports`.
+    function = "run"
+
     def __init__(self, case: Case) -> None:
         self.case = case
-        self._names = [port.name for port in case.graph.outputs]
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        return self.case.feeds
+
+    @property
+    def ports(self) -> Sequence[Port]:
+        return self.case.graph.outputs
+
+    @property
+    def forward(self) -> "Judge":
+        """The judge of the model's own outputs."""
+        return self
+
+    @classmethod
+    def like(cls, other: "Judge") -> "Judge":
+        """The judge of this kind for the other's case. It shares what that one has computed."""
+        return other.forward
+
+    @property
+    def is_vacuous(self) -> bool:
+        """Whether there is nothing to ask a tool for."""
+        return False
 
     @property
     def invalid(self) -> str | None:
@@ -67,21 +92,17 @@ class Judge:
             return float(len(known) == len(self._names))
         return sum(int(np.count_nonzero(e.decided)) for e in known) / self.elements
 
-    @cached_property
+    @property
     def values(self) -> dict[str, Array]:
         """Every leaf and every result that the judge can compute, in its declared dtype."""
-        estimates = self._any_evaluation().intermediates
-        if estimates is None:
-            computed = {name for node in self.case.graph.nodes for name in node.outputs if name}
-            estimates = evaluate(self.case, computed, None).estimates
-        return self.case.leaves | {name: e.declared() for name, e in estimates.items()}
+        return self.forward._values
 
     def expectation(self, index: int) -> Expectation | None:
         """What output number `index` should be, or None if not even its shape is known."""
         return self._expectations[index]
 
     def compare(self, outputs: Sequence[Any]) -> Judgement:
-        if self._evaluation.invalid:
+        if self.forward._evaluation.invalid:
             return Judgement("undecided", None, f"The model is not valid: {self.invalid}.")
         if len(outputs) != len(self._names):
             detail = f"There are {len(outputs)} outputs, expected {len(self._names)}."
@@ -135,6 +156,18 @@ class Judge:
         return None
 
     @cached_property
+    def _names(self) -> list[str]:
+        return [port.name for port in self.ports]
+
+    @cached_property
+    def _values(self) -> dict[str, Array]:
+        estimates = self._any_evaluation().intermediates
+        if estimates is None:
+            computed = {name for node in self.case.graph.nodes for name in node.outputs if name}
+            estimates = evaluate(self.case, computed, None).estimates
+        return self.case.leaves | {name: e.declared() for name, e in estimates.items()}
+
+    @cached_property
     def _bands(self) -> dict[str, Band]:
         return bands(self.case, self._names)
 
@@ -158,8 +191,7 @@ class Judge:
         return [expect(estimates[name]) if name in estimates else None for name in self._names]
 
     def _find_fault(self, outputs: Sequence[Any]) -> Judgement | None:
-        ports = self.case.graph.outputs
-        for port, expected, actual in zip(ports, self._expectations, outputs, strict=True):
+        for port, expected, actual in zip(self.ports, self._expectations, outputs, strict=True):
             if (expected or port.dtype is not None) and not is_tensor(actual):
                 detail = f"{port.name} is {describe_kind(actual)}, expected a tensor."
                 return Judgement("wrong-shape", port.name, detail)

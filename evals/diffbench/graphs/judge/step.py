@@ -71,15 +71,15 @@ def _gather(call: Call, inputs: Inputs, perturb: bool) -> list[Evidence]:
         if any(x.undecided is not None for x in present):
             raise Unspecified("an undecided input may be out of range") from error
         raise
-    evidence = [Evidence(np.asarray(y)) for y in _each(call, result)]
+    evidence = [Evidence(np.asarray(y)) for y in per_output(call, result)]
 
     def each(outcome: Any) -> Any:
-        return zip(evidence, _each(call, outcome), strict=True)
+        return zip(evidence, per_output(call, outcome), strict=True)
 
     doubts = []
     finite = all(x.finite for x in present)
     if not finite or any(x.undecided is not None for x in present):
-        doubts.append(_reach(call, [x and _tainted(x, operator.specials) for x in inputs], values))
+        doubts.append(reach(call, [x and _tainted(x, operator.specials) for x in inputs], values))
     if operator.doubt:
         doubts.append(operator.doubt(call, result, *inputs))
     if operator.wraps and call.dtype in INTEGERS:
@@ -92,7 +92,7 @@ def _gather(call: Call, inputs: Inputs, perturb: bool) -> list[Evidence]:
         for found, rounding in each(operator.error(call, result, *inputs)):
             found.rounding = rounding
         if not finite:
-            infinite = _reach(call, [x and np.isinf(x.value) for x in inputs], values)
+            infinite = reach(call, [x and np.isinf(x.value) for x in inputs], values)
             for found, mask in each(infinite):
                 found.rightly_infinite = mask
         if operator.pole:
@@ -104,17 +104,17 @@ def _gather(call: Call, inputs: Inputs, perturb: bool) -> list[Evidence]:
             found.stored_only = np.asarray(mask) if np.count_nonzero(mask) else None
 
     if perturb and operator.sampled and any(x.samples is not None for x in present):
-        for found, rows in each(_run_rows(call, values, [x and x.samples for x in inputs], RUNS)):
+        for found, rows in each(run_rows(call, values, [x and x.samples for x in inputs], RUNS)):
             found.samples = rows
         # A pointwise copy, such as Where, has no kink for a probe to find.
         if operator.monotone or (operator.pointwise and not operator.copies):
             for ends in _probes(inputs):
-                for found, rows in each(_run_rows(call, values, ends, 2)):
+                for found, rows in each(run_rows(call, values, ends, 2)):
                     found.probes.append(rows)
     return evidence
 
 
-def _each(call: Call, outcome: Any) -> list[Any]:
+def per_output(call: Call, outcome: Any) -> list[Any]:
     """A rule's answer for each output."""
     return outcome[: call.outputs] if isinstance(outcome, list) else [outcome] * call.outputs
 
@@ -127,7 +127,7 @@ def _tainted(x: Estimate, specials: Specials) -> Array:
     return np.asarray(mask | unspecified)
 
 
-def _reach(call: Call, masks: Sequence[Any], values: Sequence[Any]) -> Any:
+def reach(call: Call, masks: Sequence[Any], values: Sequence[Any]) -> Any:
     operator = call.operator
     rule = operator.reach or (elementwise if operator.pointwise else everywhere)
     return rule(call, masks, values)
@@ -162,7 +162,7 @@ def _probes(inputs: Inputs) -> list[list[Array | None]]:
     ]
 
 
-def _run_rows(call: Call, values: Sequence[Any], rows: Sequence[Any], count: int) -> list[Array]:
+def run_rows(call: Call, values: Sequence[Any], rows: Sequence[Any], count: int) -> list[Array]:
     """The meaning of `count` variants of the inputs. An input with no rows keeps its value."""
     meaning, pairs = call.operator.meaning, list(zip(values, rows, strict=True))
     if call.operator.pointwise:
@@ -171,9 +171,9 @@ def _run_rows(call: Call, values: Sequence[Any], rows: Sequence[Any], count: int
             value if row is None else row.reshape(count, *[1] * (rank - value.ndim), *value.shape)
             for value, row in pairs
         ]
-        return _each(call, meaning(call, *aligned))
+        return per_output(call, meaning(call, *aligned))
     runs = [
-        _each(call, meaning(call, *[v if row is None else row[run, ...] for v, row in pairs]))
+        per_output(call, meaning(call, *[v if row is None else row[run, ...] for v, row in pairs]))
         for run in range(count)
     ]
     return [np.array(outputs) for outputs in zip(*runs, strict=True)]

@@ -176,6 +176,11 @@ def _pow_doubt(call: Call, y: Array, x: Estimate, exponent: Estimate) -> Any:
     return at_pole | (fragile & np.signbit(x.value) & (y != 0))
 
 
+def _pow_singular(call: Call, slot: int, x: Estimate, exponent: Estimate) -> Any:
+    """The slopes are written p * x ** (p - 1) and y * log(x)."""
+    return x.near(0) & ((slot == 1) | (exponent.value - exponent.error < 1))
+
+
 pointwise(
     "Pow",
     draw=_draw_pow,
@@ -183,6 +188,7 @@ pointwise(
     error=_pow_error,
     doubt=_pow_doubt,
     pole=lambda call, y, x, exponent: at_signed_zero(x),
+    singular=_pow_singular,
 )
 
 

@@ -365,6 +365,8 @@ declare(
     shape=_mvn_shape,
     meaning=_mvn,
     error=_mvn_error,
+    # A lone element always gives zero, by way of the root of a zero variance.
+    singular=lambda call, slot, x: moments(x.value, _mvn_axes(call, x.value.ndim), 0).variance == 0,
     reach=lambda call, masks, values: masks[0].any(_mvn_axes(call, masks[0].ndim), keepdims=True),
     since=9,
 )

@@ -35,7 +35,7 @@ def main(arguments: Namespace) -> int:
     with following(arguments, ["check"], list(groups)) as bench, status_line() as show:
         for label, found in groups.items():
             uploads = [
-                bench.client.upload_model(model) | {"replays": record.id}
+                bench.client.upload_model(model) | {"replays": record.id, "stage": record.stage}
                 for model, (_, record) in zip(models[label], found, strict=True)
             ]
             pending = iter(found)

@@ -32,10 +32,10 @@ class Served:
             onnx=source, settings=settings, isolated=isolated, memory_limit_bytes=memory
         )
 
-    def request(self, model, feeds, *, timeout=60, **options):
+    def request(self, model, feeds, *, function="run", timeout=60, **options):
         return pb.EvaluateRequest(
             module=self.module(model, **options),
-            function="run",
+            function=function,
             input=values.encode(feeds),
             timeout_seconds=timeout,
         )
@@ -54,8 +54,14 @@ class Served:
 @contextmanager
 def _serving(name, **launch_options):
     backend = Planted if name == "planted" else plugins.find("tool", name).load()
+    with _serving_tool(backend.open(launch_options)) as served:
+        yield served
+
+
+@contextmanager
+def _serving_tool(tool):
     with (
-        serve_tool(backend.open(launch_options), "127.0.0.1:0") as address,
+        serve_tool(tool, "127.0.0.1:0") as address,
         grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel,
     ):
         yield Served(channel)
@@ -65,6 +71,11 @@ def _serving(name, **launch_options):
 def serving():
     """Starts a service of the test's own."""
     return _serving
+
+
+@pytest.fixture(scope="module")
+def serving_tool():
+    return _serving_tool
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import planted
-from diffbench.backends import pool
+from diffbench.backends import memory, pool
 from diffbench.sdk import values
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import tool_pb2 as pb
@@ -158,6 +158,43 @@ def test_the_death_of_an_idle_worker_or_the_zygote_accuses_nobody(own):
     assert lists(tool.outputs(MODEL, FEEDS)) == RIGHT
     assert zygote() != first
     wait_until(lambda: is_gone(orphan))
+
+
+def kill_the_next_worker(zygote, dead, number):
+    """Waits until it is inside the compiler, where a planted hang sleeps."""
+    wait_until(lambda: set(zygote.children()) - dead)
+    (worker,) = set(zygote.children()) - dead
+    wait_until(lambda: worker.num_ctx_switches().voluntary > 50)
+    worker.send_signal(number)
+    dead.add(worker)
+
+
+def test_a_worker_that_is_killed_from_outside_accuses_nobody(own):
+    tool, zygote = own
+    answer = tool.stub.Evaluate.future(tool.request(MODEL, FEEDS, fault="hang", timeout=600))
+    dead = set()
+    kill_the_next_worker(zygote(), dead, signal.SIGTERM)
+    kill_the_next_worker(zygote(), dead, signal.SIGKILL)
+    failure = answer.result().failure
+    assert failure.verdict == Verdict.UNSUPPORTED.wire
+    assert "killed by SIGKILL from outside" in failure.message
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits"),
+    [
+        ("0::/", {"memory.max": 4096}),
+        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": 4096, "memory.max": 8192}),
+        ("5:cpu:/b\n4:memory:/a", {"memory/a/memory.limit_in_bytes": 4096, "b/memory.max": 1}),
+        ("4:memory:/docker/not-mounted", {"memory/memory.limit_in_bytes": 4096}),
+    ],
+)
+def test_the_tightest_cgroup_bounds_the_memory(tmp_path, membership, limits):
+    files = {f"sys/fs/cgroup/{name}": limit for name, limit in limits.items()}
+    for name, text in {**files, "proc/self/cgroup": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert memory.available_bytes(tmp_path) == 4096
 
 
 SERVICE = """

@@ -20,6 +20,10 @@ from diffbench.sdk.errors import BadInput, first_line
 class Unsupported(Exception):
     """A value cannot be handed to the compiler, or taken from it, through its Python API."""
 
+    def __init__(self, message: str, stage: str = "run") -> None:
+        super().__init__(message)
+        self.stage = stage
+
 
 class StageFailed(Exception):
     """The compiler raised `error`."""
@@ -79,9 +83,13 @@ class Job:
                 self.timings.append((name, time.perf_counter_ns() - start))
             self._mark(name, False)
 
+    @property
+    def may_have_external_data(self) -> bool:
+        """Protobuf stores strings as they are, so most models need no walk."""
+        return b"location" in self.serialized
+
     def inline_external_data(self) -> None:
-        # Protobuf stores strings as they are, so most models need no walk.
-        if b"location" in self.serialized:
+        if self.may_have_external_data:
             try:
                 onnx.load_external_data_for_model(self.model, self.data_directory)
             except (onnx.checker.ValidationError, ValueError, OSError) as error:

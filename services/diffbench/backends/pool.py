@@ -31,6 +31,8 @@ _STACK_DUMP_MILLISECONDS = 200
 # For a message that has begun to move, between processes that are doing nothing else.
 _TRANSFER_SECONDS = 60
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
+# From a kernel that is short of memory, which any process may have used, or from a shutdown.
+_KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 
 
 class WorkerLost(Exception):
@@ -39,6 +41,10 @@ class WorkerLost(Exception):
 
 class WorkerCrashed(ToolFailure):
     """The worker ended by itself while the compiler was at work."""
+
+
+class WorkerKilled(ToolFailure):
+    """Something else ended the worker while the compiler was at work. It accuses nobody."""
 
 
 class Worker:
@@ -137,6 +143,10 @@ class Worker:
         if not is_running and not (stage and -status in _FAULTS):
             last_words = stderr.splitlines()[-1:]
             return WorkerLost(": ".join([_describe_exit(status), *last_words]))
+        if -status in _KILLS:
+            cause = "from outside, as when the machine runs out of memory or shuts down"
+            message = f"diffbench's own limit: its worker was {_describe_exit(status)} {cause}"
+            return WorkerKilled(Verdict.UNSUPPORTED, message, stage=stage)
         origin = origins.of_crash(stderr, self.zygote.compiler.packages)
         return WorkerCrashed(
             Verdict.CRASH, _describe_exit(status), stage=stage, detail=stderr, origin=origin

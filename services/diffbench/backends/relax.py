@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from diffbench.backends import origins
@@ -11,12 +13,13 @@ from diffbench.backends.compiler import (
     DISABLE,
     PLAIN_REFUSALS,
     Compiler,
+    Derivative,
     Runner,
     Setting,
     Settings,
     disabled_passes,
 )
-from diffbench.sdk.errors import BadInput
+from diffbench.sdk.errors import BadInput, first_line
 
 if TYPE_CHECKING:
     from diffbench.backends.job import Job
@@ -52,6 +55,11 @@ _REFUSALS = (
     r"requires the input \w+ to have \w+ dtype|BatchNormalization requires .* the same dtype",
     r"sorted must be 1",
     r"is deprecated",
+    # What the Gradient pass has no rule for, or says that it does not take.
+    r"Attribute FPrimalGradient has not been registered",
+    r"Check failed: \(var_binding\)",
+    # Legalization passes over a dilated pool, saying in its log that it is not supported.
+    r"Offending call:\s+R\.grad\.\w+_pool2d_backward",
 )
 
 _SCREENING = {"mode": "screen"}
@@ -63,6 +71,11 @@ _TARGETS = {
 }
 
 _REPRODUCER = """\
+import sys
+
+if __name__ == "__main__":
+    sys.modules["torch"] = None  # TVM would spend seconds on importing it.
+
 import numpy as np
 import tvm
 from onnx.helper import tensor_dtype_to_np_dtype
@@ -80,16 +93,30 @@ def to_numpy(value, output):
     return [to_numpy(item, output) for item in value]
 
 
-def run(model, feeds):
+def call(mod, function, arguments):
     device = tvm.{device}()
     target = tvm.target.{target}
-    mod = from_onnx(model)
     {context}executable = tvm.compile(mod, target=target{pipeline})
     vm = relax.VirtualMachine(executable, device)
+    return vm[function](*[tvm.runtime.tensor(argument, device) for argument in arguments])
+
+
+def run(model, feeds):
     names = [value.name for value in model.graph.input if value.name in feeds]
-    result = vm["main"](*[tvm.runtime.tensor(feeds[name], device) for name in names])
+    result = call(from_onnx(model), "main", [feeds[name] for name in names])
     results = result if len(model.graph.output) > 1 else [result]
     return [to_numpy(value, output) for value, output in zip(results, model.graph.output)]
+
+
+{adjoint}
+
+def gradient(model, inputs, cotangents, wrt):
+    names = [value.name for value in model.graph.input if value.name in inputs]
+    mod = from_onnx(model, {{name: list(inputs[name].shape) for name in names}})
+    mod, _ = with_loss(mod, model, list(cotangents))
+    arguments = [inputs[name] for name in names] + list(cotangents.values())
+    _, gradients = call(adjoint(mod, model, names, wrt), "loss_adjoint", arguments)
+    return [gradient.numpy() for gradient in gradients]
 """
 
 
@@ -124,7 +151,9 @@ class Tvm(Compiler):
         disabled = disabled_passes(settings)
         context = f"with tvm.transform.PassContext(disabled_pass={disabled}):\n        "
         pipeline = ", relax_pipeline=relax.get_default_pipeline(target)"
+        adjoint = Path(__file__).with_name("tvm_adjoint.py").read_text().split('"""\n\n', 1)[1]
         return _REPRODUCER.format(
+            adjoint=adjoint,
             device="cuda" if self.device == "cuda" else "cpu",
             target=_TARGETS[self.device],
             context=context if disabled else "",
@@ -132,6 +161,9 @@ class Tvm(Compiler):
         )
 
     def load(self) -> str:
+        # TVM imports these if it can. PyTorch alone takes longer than all of TVM.
+        unused = ["torch"] if self.device == "cuda" else ["torch", "cuda"]
+        sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]
         import tvm.relax.frontend.onnx
 
         return str(tvm.__version__)
@@ -156,12 +188,8 @@ class Tvm(Compiler):
         return bool(tvm.cuda().exist)
 
     def build(self, job: Job) -> Runner:
-        import tvm
-
-        device = tvm.cuda() if self.device == "cuda" else tvm.cpu()
-        job.inline_external_data()
-        is_screening = job.settings["mode"] == "screen"
-        machine = self._screen(job) if is_screening else self._compile(job, device)
+        device = self._device()
+        machine = self._compile(job, self._import(job), "compile")
 
         def run(feeds: dict[str, Any]) -> list[Any]:
             arguments = [_to_tensor(name, value, device) for name, value in feeds.items()]
@@ -173,6 +201,37 @@ class Tvm(Compiler):
             return [_to_numpy(*pair) for pair in zip(results, declared, strict=True)]
 
         return run
+
+    def gradient(self, job: Job, wrt: list[str], of: list[str]) -> Derivative:
+        from diffbench.backends import tvm_adjoint
+        from diffbench.backends.job import Unsupported
+
+        assert job.feeds is not None
+        device = self._device()
+        # Several of TVM's rules need static shapes.
+        shapes = {name: list(getattr(feed, "shape", ())) for name, feed in job.feeds.items()}
+        mod = self._import(job, shapes)
+        try:
+            mod, parameters = tvm_adjoint.with_loss(mod, job.model, of)
+        except Exception as error:
+            # The loss is our own code, so TVM is not to blame where it cannot be built.
+            message = f"diffbench cannot build a loss: {first_line(error)}"
+            raise Unsupported(message, "differentiate") from None
+        with job.stage("differentiate"):
+            mod = tvm_adjoint.adjoint(mod, job.model, list(shapes), wrt)
+        machine = self._compile(job, mod, "differentiate")
+
+        def pull_back(feeds: dict[str, Any], cotangents: dict[str, Any]) -> list[Any]:
+            for name, cotangent in cotangents.items():
+                _check_fits(name, parameters[name].ty, cotangent)
+            pairs = [*feeds.items(), *cotangents.items()]
+            arguments = [_to_tensor(name, value, device) for name, value in pairs]
+            with job.stage("gradient"):
+                _, gradients = machine["loss_adjoint"](*arguments)
+                device.sync()
+            return [_to_numpy(gradient, None) for gradient in gradients]
+
+        return pull_back
 
     def origin(self, error: BaseException) -> str:
         # TVM adds its C++ frames to the traceback. Those of its FFI say less than their caller.
@@ -197,32 +256,38 @@ class Tvm(Compiler):
             return tvm.target.Target("llvm")
         return tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()})
 
-    def _compile(self, job: Job, device: Any) -> Any:
+    def _device(self) -> Any:
         import tvm
-        from tvm import relax
+
+        return tvm.cuda() if self.device == "cuda" else tvm.cpu()
+
+    def _import(self, job: Job, shapes: dict[str, list[int]] | None = None) -> Any:
         from tvm.relax.frontend.onnx import from_onnx
 
-        target = self._target()
+        load = self._screener().load if job.settings["mode"] == "screen" else from_onnx
+        job.inline_external_data()
         with job.stage("import"):
-            mod = from_onnx(job.model)
-        with _pass_context(job), job.stage("compile"):
-            is_fused = job.settings["fuse"] == "on"
+            return load(job.model, shapes)
+
+    def _compile(self, job: Job, mod: Any, stage: str) -> Any:
+        import tvm
+        from tvm import relax
+
+        target, device, is_fused = self._target(), self._device(), job.settings["fuse"] == "on"
+        screener = self._screener() if job.settings["mode"] == "screen" else None
+        with _pass_context(job), job.stage(stage):
+            if screener:
+                return screener.build(screener.fuse(mod, target) if is_fused else mod, target)
             pipeline = relax.get_default_pipeline(target) if is_fused else "default"
             executable = tvm.compile(mod, target=target, relax_pipeline=pipeline)
             return relax.VirtualMachine(executable, device)
 
-    def _screen(self, job: Job) -> Any:
+    def _screener(self) -> Any:
         if not self._can_screen:
             raise BadInput(f"mode=screen does not work with this release of tvm on {self.device}")
         from diffbench.backends import tvm_screening
 
-        target = self._target()
-        with job.stage("import"):
-            mod = tvm_screening.load(job.model)
-        with _pass_context(job), job.stage("compile"):
-            if job.settings["fuse"] == "on":
-                mod = tvm_screening.fuse(mod, target)
-            return tvm_screening.build(mod, target)
+        return tvm_screening
 
     def _adds_up(self, mode: str) -> bool:
         import numpy as np
@@ -237,6 +302,14 @@ def _pass_context(job: Job) -> Any:
     import tvm
 
     return tvm.transform.PassContext(disabled_pass=disabled_passes(job.settings))
+
+
+def _check_fits(name: str, inferred: Any, cotangent: Any) -> None:
+    """An output of the wrong shape or type is a bug of the forward pass, and is found there."""
+    from diffbench.backends.job import Unsupported
+
+    if [*inferred.shape] != [*cotangent.shape] or inferred.dtype != cotangent.dtype.name:
+        raise Unsupported(f"TVM makes {name!r} a {inferred}, which its cotangent does not fit")
 
 
 def _to_tensor(name: str, value: Any, device: Any) -> Any:

@@ -3,16 +3,14 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import psutil
 
 from diffbench.backends.compiler import Compiler, Settings, disabled_passes
-from diffbench.backends.pool import Pool, Worker, WorkerCrashed, WorkerLost
+from diffbench.backends.memory import available_bytes
+from diffbench.backends.pool import Pool, Worker, WorkerCrashed, WorkerKilled, WorkerLost
 from diffbench.backends.processes import START_SECONDS, THREADS, Zygote
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.tool import Call, Module, Program, Tool, ToolFailure
@@ -20,7 +18,6 @@ from diffbench.sdk.verdicts import Verdict
 from diffbench.sdk.wire import MAX_TENSOR_BYTES
 from diffbench.v1 import tool_pb2 as pb
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Of a call's time. The rest is for sending the samples and the outputs back.
 _REPEATING_SHARE = 0.8
 _CAPABILITIES = {"gradient": pb.CAPABILITY_GRADIENT, "tangent": pb.CAPABILITY_TANGENT}
@@ -38,7 +35,7 @@ class Supervisor(Tool):
         self._startup_seconds = startup_seconds
         self._pool = pool
         # Leaves room for the other tools, and the judge, to work on the same model.
-        self._memory_limit = _machine_memory() // 2
+        self._memory_limit = available_bytes() // 2
 
     @classmethod
     def around(cls, zygote: Zygote) -> Self:
@@ -175,11 +172,11 @@ class _CompiledModel(Program):
             worker = self._worker_for(call, self._isolated)
             was_fresh = worker.is_fresh
             return task(self._defined(worker, call))
-        except WorkerCrashed:
+        except (WorkerCrashed, WorkerKilled) as error:
             # An earlier model may have corrupted the heap. With less than half of the time left,
             # though, a second try would only turn the crash into a timeout.
             is_late = time.monotonic() > call.started + call.timeout_seconds / 2
-            if is_late or was_fresh:
+            if is_late or (isinstance(error, WorkerCrashed) and was_fresh):
                 raise
         except WorkerLost:
             pass
@@ -222,11 +219,3 @@ def _size(value: object) -> int:
     if isinstance(value, list):
         return sum(map(_size, value))
     return value.nbytes if isinstance(value, np.ndarray) else 0
-
-
-def _machine_memory() -> int:
-    limits = [psutil.virtual_memory().total]
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)

@@ -34,14 +34,14 @@ _NATIVE_DTYPES = frozenset(
 _SYMBOL_PREFIX = "kernel_"
 
 
-def load(model: onnx.ModelProto) -> tvm.IRModule:
-    """Return what `from_onnx(model)` returns, sooner."""
+def load(model: onnx.ModelProto, shapes: dict[str, list[int]] | None = None) -> tvm.IRModule:
+    """Return what `from_onnx(model, shapes)` returns, sooner."""
     # The importer rebuilds its table of converters for every node.
     with (
         _swapped(onnx_frontend, "_get_convert_map", _converters),
         _swapped(relax.block_builder, "gen_call_tir_inputs", _trace_compute),
     ):
-        return from_onnx(model)
+        return from_onnx(model, shapes)
 
 
 def fuse(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:

@@ -21,6 +21,7 @@ from diffbench.backends import channel, origins
 from diffbench.backends.compiler import Compiler, Derivative, Runner
 from diffbench.backends.derivatives import checked_request
 from diffbench.backends.job import Job, StageFailed, Unsupported
+from diffbench.backends.junk import junk_in_new_memory
 from diffbench.backends.stopwatch import MemoryGauge, repeat
 from diffbench.sdk.errors import BadInput
 
@@ -56,7 +57,7 @@ class _Worker:
         self._stage = stage
         self._job: Job | None = None
         self._runner: Runner | None = None
-        # The latest, by its function, inputs and outputs.
+        # The latest, by its function, inputs, outputs and input shapes.
         self._derivative: tuple[object, Derivative] | None = None
         self._gauge: MemoryGauge | None = None
         self._requests: dict[str, Callable[[Any], Any]] = {
@@ -73,7 +74,10 @@ class _Worker:
         except StageFailed as failed:
             kind, content = self._failure(failed)
         except (Unsupported, channel.UnknownDtype) as error:
-            kind, content = "unsupported", {"message": str(error), "stage": "run"}
+            kind, content = (
+                "unsupported",
+                {"message": str(error), "stage": getattr(error, "stage", "run")},
+            )
         except BadInput as error:
             kind, content = "bad-input", str(error)
         if self._job is None:
@@ -112,7 +116,7 @@ class _Worker:
         feeds, seeds, wrt, of = checked_request(
             self._job, function, argument, lambda feeds: self._built()(feeds)
         )
-        key = function, wrt, of
+        key = function, wrt, of, [getattr(feed, "shape", None) for feed in feeds.values()]
         if self._derivative is None or self._derivative[0] != key:
             self._derivative = key, getattr(self._compiler, function)(self._job, wrt, of)
             if self._gauge:
@@ -120,7 +124,10 @@ class _Worker:
         return partial(self._derivative[1], feeds, seeds)
 
     def _evaluate(self, arguments: tuple[str, object]) -> Any:
-        return _portable(self._bound(*arguments)())
+        assert self._job is not None
+        call = self._bound(*arguments)
+        with junk_in_new_memory(self._job):
+            return _portable(call())
 
     def _repeat(
         self, arguments: tuple[str, object, int, float, float]

@@ -30,6 +30,8 @@ def main(control_fd: str, root: str, module: str, class_name: str, device: str) 
     warnings.simplefilter("ignore")
     control = socket.socket(fileno=int(control_fd))
     control.set_inheritable(False)
+    # Imports make much that lives on and little garbage: collecting is a fifth of TVM's start.
+    gc.disable()
     compiler = _compiler_type(root, module, class_name)(device)
     version = compiler.load()
     if device == "cuda" and _wait(_fork(compiler.has_cuda)) != 0:
@@ -62,6 +64,7 @@ def _serve(control: socket.socket, compiler: Compiler, greeting: object) -> None
 
     # Keeps each worker's collector from copying the pages that it shares with us.
     gc.freeze()
+    gc.enable()
     try:
         channel.send(control, greeting)
         while True:

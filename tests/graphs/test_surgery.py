@@ -76,3 +76,13 @@ def test_no_cut_is_made_behind_an_unknown_operator(judge_of, keep, reason):
 def test_dead_code_alone_gets_an_output(judge_of):
     judge = judge_of("(float[1] x) => (float[1] y) { dead = Abs(x)  y = Neg(x) }", x=[1])
     assert names(extract(judge.case, [0], judge.values).graph.outputs) == ["dead"]
+
+
+def test_what_a_subgraph_computes_from_an_input_is_no_constant(judge_of):
+    text = """(float[1] x) => (float[1] y) <bool c = {1}> {
+        i = If(c) <then_branch = t () => (float[1] u) { u = Relu(x) },
+                   else_branch = e () => (float[1] v) { v = Neg(x) }>
+        y = Sin(i) }"""
+    case = judge_of(text, x=[1]).case
+    assert case.graph.downstream(["x"]) == {"x", "i", "y"}
+    assert list(extract(case, [1], {"i": np.float32([1])}).feeds) == ["i"]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from diffbench.graphs.dtypes import FLOATS
-from diffbench.graphs.ir import Array, Case, Graph, Node, Port
+from diffbench.graphs.ir import Array, Case, Graph, Node, Port, reads
 from diffbench.graphs.judge import Judge, Judgement, judge_node
-from diffbench.graphs.surgery import Uncuttable, extract, inferred_ports, producers, reads
+from diffbench.graphs.surgery import Uncuttable, extract, inferred_ports, producers
 
 # A tool's outputs, or None if it fails on the case.
 Run = Callable[[Case], Sequence[Array] | None]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import AttributeProto
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -45,6 +46,30 @@ class Node(NamedTuple):
     domain: str = ""
 
 
+def reads(node: Node) -> list[str]:
+    """The node's inputs, and the outer tensors that its subgraphs read."""
+    names = [name for name in node.inputs if name]
+    for value in node.attrs.values():
+        if type(value) is AttributeProto:
+            names += captured(value)
+    return names
+
+
+def captured(attribute: AttributeProto) -> list[str]:
+    """The outer tensors that the attribute's subgraphs read."""
+    names = []
+    for body in (attribute.g, *attribute.graphs):
+        local = {"", *(info.name for info in body.input), *(t.name for t in body.initializer)}
+        local.update(tensor.values.name for tensor in body.sparse_initializer)
+        local.update(name for node in body.node for name in node.output)
+        used = [info.name for info in body.output]
+        for node in body.node:
+            used += node.input
+            used += [name for inner in node.attribute for name in captured(inner)]
+        names += [name for name in used if name not in local]
+    return names
+
+
 class Graph(NamedTuple):
     """Nodes in topological order. A constant that is also an input is that input's default."""
 
@@ -58,7 +83,7 @@ class Graph(NamedTuple):
         """The named tensors and every tensor computed from one of them."""
         reached = set(names) - {""}
         for node in self.nodes:
-            if not reached.isdisjoint(node.inputs):
+            if not reached.isdisjoint(reads(node)):
                 reached.update(filter(None, node.outputs))
         return reached
 

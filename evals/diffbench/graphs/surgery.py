@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 import onnx
-from onnx import AttributeProto
 
-from diffbench.graphs.ir import Array, Case, Graph, Node, Port
+from diffbench.graphs.ir import Array, Case, Graph, Node, Port, reads
 from diffbench.graphs.serde import to_model, to_port
 
 # Shape inference reads the values of shapes, axes and pads, which are never longer than this.
@@ -62,29 +61,6 @@ def extract(
             outputs[name] = ports.output(name)
     part = Graph(graph.opset, tuple(inputs), constants, tuple(nodes), tuple(outputs.values()))
     return Case(part, feeds)
-
-
-def reads(node: Node) -> list[str]:
-    """The node's inputs, and the outer tensors that its subgraphs read."""
-    names = [name for name in node.inputs if name]
-    for value in node.attrs.values():
-        if type(value) is AttributeProto:
-            names += _captured(value)
-    return names
-
-
-def _captured(attribute: AttributeProto) -> list[str]:
-    names = []
-    for body in (attribute.g, *attribute.graphs):
-        local = {"", *(info.name for info in body.input), *(t.name for t in body.initializer)}
-        local.update(tensor.values.name for tensor in body.sparse_initializer)
-        local.update(name for node in body.node for name in node.output)
-        used = [info.name for info in body.output]
-        for node in body.node:
-            used += node.input
-            used += [name for inner in node.attribute for name in _captured(inner)]
-        names += [name for name in used if name not in local]
-    return names
 
 
 def producers(graph: Graph) -> dict[str, int]:

@@ -9,7 +9,7 @@ from diffbench.graphs.dtypes import FLOATS, FROM_ONNX
 from diffbench.graphs.ir import DType, Graph, Node
 from diffbench.graphs.judge.evaluation import Evaluation
 from diffbench.graphs.judge.replay import QUANTIZERS
-from diffbench.graphs.surgery import inferred_ports, reads
+from diffbench.graphs.surgery import inferred_ports
 
 _RANDOM = (
     *("Bernoulli", "Multinomial", "RandomNormal"),
@@ -34,9 +34,7 @@ def agreements(graph: Graph, evaluation: Evaluation) -> dict[str, Agreement]:
     """For each output behind an unknown operator."""
     if not evaluation.unknown:
         return {}
-    # A subgraph also depends on the outer tensors that it reads.
-    flat = graph._replace(nodes=tuple(n._replace(inputs=tuple(reads(n))) for n in graph.nodes))
-    blind = flat.downstream(name for node in evaluation.unknown for name in node.outputs)
+    blind = graph.downstream(name for node in evaluation.unknown for name in node.outputs)
     dtypes = {name: port.dtype for name, port in inferred_ports(graph).items()}
     random, rough = set[str](), set(evaluation.doubtful)
     for node in graph.nodes:
@@ -51,8 +49,8 @@ def agreements(graph: Graph, evaluation: Evaluation) -> dict[str, Agreement]:
         if any(inner.op in _ROUNDERS for inner in _with_nested(node) if inner is not node):
             rough.update(node.outputs)
     found = dict.fromkeys(blind, Agreement.CLOSE)
-    found |= dict.fromkeys(flat.downstream(rough), Agreement.ROUGH)
-    found |= dict.fromkeys(flat.downstream(random), Agreement.RANDOM)
+    found |= dict.fromkeys(graph.downstream(rough), Agreement.ROUGH)
+    found |= dict.fromkeys(graph.downstream(random), Agreement.RANDOM)
     return {port.name: found[port.name] for port in graph.outputs if port.name in blind}
 
 

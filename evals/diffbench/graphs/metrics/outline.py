@@ -10,7 +10,7 @@ from onnx import shape_inference
 
 from diffbench.graphs.errors import Unspecified
 from diffbench.graphs.inference import infer
-from diffbench.graphs.ir import Case, Node
+from diffbench.graphs.ir import Case, Node, captured
 from diffbench.graphs.judge import Judge
 from diffbench.graphs.serde import attribute_value, to_port
 
@@ -50,7 +50,8 @@ def model_outline(model: onnx.ModelProto, glue: re.Pattern[str], constant_nodes:
     defined, nodes = set(leaves), []
     cut: set[str] = set()
     for node in body.node:
-        inputs = (*node.input, *dict.fromkeys(_captured(node)))
+        outer = (name for a in node.attribute if a.g.output or a.graphs for name in captured(a))
+        inputs = (*node.input, *dict.fromkeys(outer))
         op = node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
         # Protobuf hands over a string that it cannot decode as bytes.
         texts = (node.op_type, node.name, *(attribute.name for attribute in node.attribute))
@@ -78,15 +79,6 @@ def _own_leaves(body: onnx.GraphProto) -> Iterator[str]:
     yield from (info.name for info in body.input)
     yield from (tensor.name for tensor in body.initializer)
     yield from (tensor.values.name for tensor in body.sparse_initializer)
-
-
-def _captured(node: onnx.NodeProto) -> Iterator[str]:
-    """The outer tensors that the node's subgraphs read."""
-    for attribute in node.attribute:
-        for body in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-            own = {"", *_own_leaves(body), *(name for n in body.node for name in n.output)}
-            for inner in body.node:
-                yield from (name for name in (*inner.input, *_captured(inner)) if name not in own)
 
 
 def _comparable(attribute: onnx.AttributeProto) -> Any:

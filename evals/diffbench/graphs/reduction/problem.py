@@ -9,12 +9,12 @@ from typing import Literal
 import numpy as np
 import onnx
 
-from diffbench.graphs.ir import Array, Case, Node
+from diffbench.graphs.ir import Array, Case, Node, reads
 from diffbench.graphs.judge import Judge
 from diffbench.graphs.reduction.drafting import shapes_of
 from diffbench.graphs.reduction.order import is_simpler
 from diffbench.graphs.reduction.specimen import Specimen
-from diffbench.graphs.surgery import Ports, reads, without_weights
+from diffbench.graphs.surgery import Ports, without_weights
 
 Ending = Literal["minimal", "budget", "stopped"]
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+from diffbench.graphs.ir import reads
 from diffbench.graphs.reduction.problem import Problem
 from diffbench.graphs.reduction.specimen import Specimen
-from diffbench.graphs.surgery import Uncuttable, cone, extract, producers, reads
+from diffbench.graphs.surgery import Uncuttable, cone, extract, producers
 
 # Beyond this many guesses, bisection is quicker.
 _MOST_SUSPECTS = 4

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from diffbench.graphs.ir import Case, Node
+from diffbench.graphs.ir import Case, Node, reads
 from diffbench.graphs.reduction.drafting import fresh_name, with_graph, with_leaf, with_node
 from diffbench.graphs.reduction.order import STAND_INS
 from diffbench.graphs.reduction.specimen import Edit, Specimen
-from diffbench.graphs.surgery import cone, producers, reads
+from diffbench.graphs.surgery import cone, producers
 
 
 def drop_outputs(specimen: Specimen) -> Iterator[Edit]:

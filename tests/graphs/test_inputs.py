@@ -2,7 +2,9 @@ import numpy as np
 import onnx
 import pytest
 
-from diffbench.graphs.inputs import complete_feeds
+from diffbench.graphs.inputs import broken_formula, complete_feeds
+from diffbench.graphs.ir import Case
+from diffbench.graphs.serde import from_model
 
 ENCODER = """
 (int64[batch,seq] input_ids, int64[batch,seq] attention_mask, int64[batch,seq] token_type_ids,
@@ -61,3 +63,46 @@ def test_an_integer_divisor_is_never_zero_even_in_a_branch(parse):
         else_branch = b () => (int32[64] q) { q = Neg(x) }> }""")
     feeds = complete_feeds(model, {})
     assert feeds["z"].all() and not feeds["x"].all()
+
+
+def derived(parse, *symbols):
+    inputs = ", ".join(f"float[n,1] x{i}" for i in range(len(symbols)))
+    model = parse(f"({inputs}) => (float[?,1] y) {{ y = Neg(x0) }}")
+    for info, symbol in zip(model.graph.input, symbols, strict=True):
+        info.type.tensor_type.shape.dim[0].dim_param = symbol
+    return model
+
+
+@pytest.mark.parametrize(
+    ("symbols", "dims", "given", "lengths"),
+    [
+        (["batch", "2*batch"], {}, None, [1, 2]),
+        (["batch + 1", "batch"], {"batch": 4}, None, [5, 4]),
+        (["3*n - 1"], {"n": 2}, None, [5]),
+        (["past + seq", "past", "(seq//2)"], {"past": 3}, None, [19, 3, 8]),
+        (["2*batch + 1", "batch"], {}, 7, [7, 3]),
+        (["n - 1", "n"], {"n - 1": 4}, None, [4, 5]),
+        (["batch-size", "f(n)*2", "n**9**9", "*"], {}, None, [1, 1, 1, 1]),
+    ],
+)
+def test_derived_lengths_hold(parse, symbols, dims, given, lengths):
+    model = derived(parse, *symbols)
+    first = {"x0": np.ones((given, 1), np.float32)} if given else {}
+    feeds = complete_feeds(model, first, dims=dims)
+    assert [len(x) for x in feeds.values()] == lengths
+    assert not broken_formula(Case(from_model(model), feeds))
+
+
+def test_a_derived_length_may_be_overruled_but_not_negative(parse):
+    model = derived(parse, "n", "n - 2")
+    feeds = complete_feeds(model, {}, dims={"n": 5, "n - 2": 4})
+    assert broken_formula(Case(from_model(model), feeds)) == "n - 2 should be 3, not 4"
+    with pytest.raises(ValueError, match="'n - 2' comes to -1"):
+        complete_feeds(model, {})
+
+
+def test_a_loop_comes_round(parse):
+    model = parse("""(int64 n, bool go, float x) => (float y) { y = Loop(n, go, x) <body =
+        b (int64 i, bool c, float h) => (bool d, float k) { d = Identity(c) k = Sin(h) }> }""")
+    feeds = complete_feeds(model, {})
+    assert (feeds["n"], feeds["go"]) == (3, True)

@@ -1,6 +1,7 @@
 """Checks the inputs that a user gives for a model, and makes up the others."""
 
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Mapping
 from math import inf, prod
 from types import MappingProxyType
 
@@ -8,8 +9,9 @@ import numpy as np
 import onnx
 
 from diffbench.graphs.dtypes import BOOL, FLOATS, INTEGERS, LIMITS
-from diffbench.graphs.ir import Array, Port, Shape
-from diffbench.graphs.serde import to_port
+from diffbench.graphs.formulas import Formula, formula
+from diffbench.graphs.ir import Array, Case, Port, Shape
+from diffbench.graphs.serde import nested_nodes, to_port
 
 # Many exported models only work on one example, whatever they declare.
 _BATCH = 1
@@ -18,6 +20,9 @@ _SEQUENCE = 16
 # Survives the five halvings of a typical image classifier.
 _IMAGE_SIDE = 64
 _COLOURS = 3
+# A Loop must come round more than once to show that it carries its state.
+_TRIPS = 3
+_LONGEST_AXIS = 2**31
 # These hand an index on to a lookup without changing it.
 _KEEP_VALUES = (
     *("Cast", "Concat", "Expand", "Flatten", "Gather", "Identity"),
@@ -49,6 +54,7 @@ def complete_feeds(
             raise ValueError(f"the model has no input {name!r}; its inputs are: {expected}")
         _check(ports[name], array, lengths)
     needed = [port for name, port in ports.items() if name in given or name not in defaulted]
+    _solve_formulas(lengths)
     shapes = {
         p.name: given[p.name].shape if p.name in given else _shape(p, lengths) for p in needed
     }
@@ -72,6 +78,38 @@ def fits(port: Port, array: Array) -> bool:
     return True
 
 
+def broken_formula(case: Case) -> str:
+    """How the inputs contradict a derived length. Exporters mislabel some, so this is allowed."""
+    lengths = {
+        symbol: length
+        for port in case.graph.inputs
+        if port.shape and port.name in case.feeds
+        for symbol, length in zip(port.shape, case.feeds[port.name].shape, strict=False)
+        if isinstance(symbol, str)
+    }
+    _solve_formulas(lengths)
+    for symbol, length in lengths.items():
+        derived = formula(symbol)
+        if derived and derived.names <= lengths.keys() and derived.value(lengths) != length:
+            return f"{symbol} should be {derived.value(lengths)}, not {length}"
+    return ""
+
+
+def _solve_formulas(lengths: dict[str, int]) -> None:
+    """If `2*batch` is 6, batch is 3."""
+    for symbol, length in list(lengths.items()):
+        if (derived := formula(symbol)) and len(unknown := derived.names - lengths.keys()) == 1:
+            (name,) = unknown
+            lengths[name] = _least_reaching(derived, name, lengths, length)
+
+
+def _least_reaching(derived: Formula, name: str, known: Mapping[str, int], length: int) -> int:
+    def value(candidate: int) -> int:
+        return derived.value({**known, name: candidate})
+
+    return bisect_left(range(_LONGEST_AXIS), length, key=value)
+
+
 def _check_size(kind: str, ports: list[Port], lengths: Mapping[str, int], limit: float) -> None:
     size = sum(
         port.dtype.itemsize
@@ -88,6 +126,7 @@ def _check_size(kind: str, ports: list[Port], lengths: Mapping[str, int], limit:
 
 def _checked_dims(ports: Mapping[str, Port], dims: Mapping[str, int]) -> dict[str, int]:
     symbols = {n for port in ports.values() for n in port.shape or () if isinstance(n, str)}
+    symbols |= {name for derived in map(formula, symbols) if derived for name in derived.names}
     for symbol, length in dims.items():
         if symbol not in symbols:
             known = ", ".join(sorted(symbols)) or "none"
@@ -122,10 +161,20 @@ def _shape(port: Port, lengths: dict[str, int]) -> Shape:
     for axis, declared in enumerate(port.shape):
         if isinstance(declared, int):
             shape.append(declared)
+        elif declared:
+            shape.append(_symbolic_length(port, axis, declared, lengths))
         else:
-            usual = _usual_length(port, axis, (declared or "").lower())
-            shape.append(lengths.setdefault(declared, usual) if declared else usual)
+            shape.append(_usual_length(port, axis, ""))
     return tuple(shape)
+
+
+def _symbolic_length(port: Port, axis: int, symbol: str, lengths: dict[str, int]) -> int:
+    if symbol in lengths or not (derived := formula(symbol)):
+        return lengths.setdefault(symbol, _usual_length(port, axis, symbol.lower()))
+    length = derived.value({n: _symbolic_length(port, axis, n, lengths) for n in derived.names})
+    if length < 0:
+        raise ValueError(f"dimension {symbol!r} comes to {length}; set what it depends on")
+    return lengths.setdefault(symbol, length)
 
 
 def _usual_length(port: Port, axis: int, symbol: str) -> int:
@@ -147,6 +196,10 @@ def _make_up(graph: onnx.GraphProto, port: Port, shape: Shape, rng: np.random.Ge
     name, dtype = port.name.lower(), port.dtype
     if dtype not in FLOATS and dtype not in INTEGERS and dtype != BOOL:
         raise ValueError(f"cannot make up input {port.name!r}: it does not hold real numbers")
+    for loop in (node for node in nested_nodes(graph) if node.op_type == "Loop"):
+        # Its first inputs are the number of trips, and whether to begin.
+        if port.name in loop.input[:2]:
+            return np.full(shape, _TRIPS).astype(dtype)
     if "mask" in name:
         return np.ones(shape, dtype)
     if dtype in FLOATS:
@@ -165,19 +218,12 @@ def _make_up(graph: onnx.GraphProto, port: Port, shape: Shape, rng: np.random.Ge
 
 def _divides(graph: onnx.GraphProto, name: str) -> bool:
     carriers = {name}
-    for node in _nested_nodes(graph):
+    for node in nested_nodes(graph):
         if node.op_type in ("Div", "Mod") and not carriers.isdisjoint(node.input[1:]):
             return True
         if node.op_type in _KEEP_VALUES and not carriers.isdisjoint(node.input[:1]):
             carriers.update(node.output)
     return False
-
-
-def _nested_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _nested_nodes(attribute.g)
 
 
 def _table_rows(graph: onnx.GraphProto, name: str) -> int | None:

@@ -1,6 +1,6 @@
 """Conversion between graphs and ONNX's protobuf messages. Nothing here opens a file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
@@ -114,6 +114,14 @@ def from_model(model: onnx.ModelProto, read_external: ReadExternal | None = None
     opset = next((i.version for i in model.opset_import if i.domain in _STANDARD_DOMAINS), 1)
     inputs, outputs = tuple(map(to_port, body.input)), tuple(map(to_port, body.output))
     return Graph(opset, inputs, constants, nodes, outputs)
+
+
+def nested_nodes(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    for node in body.node:
+        yield node
+        for attribute in node.attribute:
+            for inner in (attribute.g, *attribute.graphs):
+                yield from nested_nodes(inner)
 
 
 def to_port(info: onnx.ValueInfoProto) -> Port:

@@ -1,5 +1,6 @@
 """Reads a user's model and its data on the client, so that no service is ever told a path."""
 
+import os
 import re
 import zipfile
 import zlib
@@ -18,6 +19,7 @@ from diffbench.sdk.blobs import digest_of
 from diffbench.sdk.errors import BadInput, first_line
 from diffbench.sdk.path_guard import parts_of, refuse_paths
 from diffbench.sdk.values import encode
+from diffbench.sdk.written_paths import find
 
 Array = NDArray[Any]
 
@@ -25,6 +27,13 @@ MODEL_FILE = "model.onnx"
 # Protobuf's limit. A larger model keeps its weights in external data.
 _MAX_MODEL_BYTES = 2**31 - 1
 _LFS_POINTER = b"version https://git-lfs"
+# What is brought in place of a model, by its first bytes.
+_OTHER_FORMATS = {
+    _LFS_POINTER: "a Git LFS pointer, not the model; run git lfs pull",
+    b"PK\x03\x04": "a zip archive or a PyTorch checkpoint; unpack it, or export it to ONNX",
+    b"\x1f\x8b": "a gzip file; unpack it",
+    b"....ORTM": "in ONNX Runtime's own format; give the .onnx file that it was made from",
+}
 # The strings that travel in requests and reports, where the protocol takes only UTF-8.
 _NAME_FIELDS = {
     "NodeProto": ("op_type", "domain"),
@@ -94,8 +103,9 @@ def read_bounded(file: Path) -> bytes:
 def parse_model(file: Path, content: bytes) -> onnx.ModelProto:
     if not content:
         raise BadInput(f"{file}: the file is empty")
-    if content.startswith(_LFS_POINTER):
-        raise BadInput(f"{file}: this is a Git LFS pointer, not the model; run git lfs pull")
+    for start, kind in _OTHER_FORMATS.items():
+        if re.match(start, content, re.DOTALL):
+            raise BadInput(f"{file}: this is {kind}")
     try:
         model = onnx.ModelProto.FromString(content)
     except DecodeError:
@@ -128,10 +138,12 @@ def _adopt_external_data(model: onnx.ModelProto, file: Path) -> dict[str, Path]:
         if not isinstance(tensor, onnx.TensorProto) or tensor.data_location != tensor.EXTERNAL:
             continue
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        location = entries.get("location", "")
+        # Protobuf hands over bytes if it is not UTF-8.
+        location = os.fsdecode(entries.get("location", ""))
         if location not in digests:
             path = _data_file(file, location)
             digests[location] = digest_of(path), path
+        _check_extent(digests[location][1], entries)
         del tensor.external_data[:]
         tensor.external_data.add(key="location", value=digests[location][0])
         for key in ("offset", "length"):
@@ -142,14 +154,26 @@ def _adopt_external_data(model: onnx.ModelProto, file: Path) -> dict[str, Path]:
 
 def _data_file(model_file: Path, location: str) -> Path:
     """A model from a stranger must not make the client upload the user's other files."""
-    path = (model_file.parent / location.replace("\\", "/").replace("\0", "")).resolve()
+    path = find(model_file.parent, location.replace("\0", "")).resolve()
     # In a download cache, the model and its data are both links into one other folder.
     homes = (model_file.parent.resolve(), model_file.resolve().parent)
     if not any(path.is_relative_to(home) for home in homes):
         raise BadInput(f"{model_file}: its external data {location!r} is outside its folder")
     if not path.is_file():
         raise BadInput(f"{model_file}: its external data file {location!r} is missing")
+    with path.open("rb") as stream:
+        # Small tensors fit in a pointer's text, and would be read from it.
+        if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise BadInput(f"{path}: this is {_OTHER_FORMATS[_LFS_POINTER]}")
     return path
+
+
+def _check_extent(path: Path, entries: Mapping[str, str]) -> None:
+    numbers = [str(entries.get(key, 0)) for key in ("offset", "length")]
+    if not all(map(str.isdecimal, numbers)):
+        raise BadInput(f"{path}: the model gives {numbers} as an offset and a length in it")
+    if (size := path.stat().st_size) < (end := sum(map(int, numbers))):
+        raise BadInput(f"{path}: the external data is truncated: {size:,} of {end:,} bytes")
 
 
 def _input_names(model: onnx.ModelProto) -> list[str]:

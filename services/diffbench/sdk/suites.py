@@ -18,6 +18,7 @@ from diffbench.sdk.devices import DEVICE_IDS
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.eval import Options
 from diffbench.sdk.model_files import read_model
+from diffbench.sdk.written_paths import find
 
 # Room for tens of thousands of cases. A larger file is a model, given by mistake.
 _MAX_SUITE_BYTES = 16 << 20
@@ -178,9 +179,9 @@ def _device_id(device: str) -> str:
 
 
 def locate(folder: Path, written: str) -> Path:
-    if not written.isprintable():
+    if re.search(r"[\x00-\x1f]", written):
         raise BadInput(f"the path {written!r} holds an escape; write it with / or in single quotes")
-    return folder / written.replace("\\", "/")
+    return find(folder, written)
 
 
 def _arguments(folder: Path, files: _Files) -> list[str]:

@@ -6,6 +6,13 @@ import sys
 from collections.abc import Iterable, Sequence
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
+_EXCERPT_CHARACTERS = 400
+
+
+def excerpt(message: str) -> list[str]:
+    """Up to three lines of a tool's message. Some begin with the cause, and others end with it."""
+    lines = [line[:_EXCERPT_CHARACTERS] for line in message.splitlines() if line.strip()]
+    return lines[:2] + lines[2:][-1:]
 
 
 def plain(text: str) -> str:

@@ -11,14 +11,12 @@ from diffbench.cli.folders import RECORD_FILE, read_record
 from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.known import is_known, read_known
 from diffbench.cli.models import read_each, upload_options
-from diffbench.cli.output import complain, say, say_json
+from diffbench.cli.output import complain, excerpt, say, say_json
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.values import decode_struct
 
 Report = dict[str, Any]
-
-_MESSAGE_CHARACTERS = 400
 
 
 def main(arguments: Namespace) -> int:
@@ -88,14 +86,17 @@ def _say_case(case: Report) -> None:
         fault = f" ({tool['status']}, ID {tool['id']})" if "id" in tool else ""
         name = f"{label} {tool['version']}"
         say(f"  {name:{width}}  {tool['verdict']}{stage}{fault}")
-        for line in tool["message"].splitlines()[:3]:
-            say(f"    {line[:_MESSAGE_CHARACTERS]}")
+        for line in excerpt(tool["message"]):
+            say(f"    {line}")
         if tool.get("node"):
             say(f"    Node: {tool['node']}")
     for line in (*case["differences"], *case["closeness"]):
         say(f"  {line}")
     if inputs := case["made_up_inputs"]:
         say(f"  Made-up inputs: {', '.join(f'{name} {shape}' for name, shape in inputs.items())}")
+    if all("stage" in tool for tool in case["tools"].values()):
+        say("  No tool ran the model, so no output was checked.")
+        return
     lacks = ", ".join(case["unknown_operators"])
     # Rounded down, so that 100% means all.
     share = f"{int(case['decided'] * 1000) / 10:g}%"

@@ -10,7 +10,7 @@ from diffbench.cli import exits
 from diffbench.cli.bench import following
 from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.known import read_known
-from diffbench.cli.output import complain, note, say, say_json, say_table
+from diffbench.cli.output import complain, excerpt, note, say, say_json, say_table
 from diffbench.cli.status_line import status_line
 from diffbench.history import metrics
 from diffbench.history.statistics.summary import Summary, merge
@@ -26,7 +26,6 @@ Report = dict[str, Any]
 
 _OPTIONS = ("match", "trials", "min_runs", "min_seconds")
 _HEADER = ("case", "tool", "verdict", "import", "compile", "run", "spread", "calls", "memory")
-_MESSAGE_CHARACTERS = 400
 
 
 def main(arguments: Namespace) -> int:
@@ -139,7 +138,7 @@ def _say_cases(cases: Sequence[Report]) -> None:
     if rows:
         say_table(_HEADER, ([case["name"], label, *_cells(tool)] for case, label, tool in rows))
     remarks = [
-        f"{case['name']} on {label}: {remark[:_MESSAGE_CHARACTERS]}"
+        f"{case['name']} on {label}: {remark}"
         for case, label, tool in rows
         for remark in _remarks(tool)
     ]
@@ -167,7 +166,7 @@ def _remarks(tool: Report) -> Iterator[str]:
     if "id" in tool:
         yield f"{tool['verdict']} ({tool['status']}, ID {tool['id']})"
     if tool["verdict"] != Verdict.OK:
-        yield from tool["message"].splitlines()[:3]
+        yield from excerpt(tool["message"])
     if (
         (calls := _calls(tool))
         and calls["count"] == tool["trials"]

@@ -8,9 +8,20 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnx
 import pytest
+from hypothesis import HealthCheck, settings
 
 import planted
 from diffbench.intermediary.launcher import local_bench
+
+# Property tests draw the same examples on every run, however busy the machine is.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)

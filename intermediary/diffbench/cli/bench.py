@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 import threading
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TextIO
@@ -81,13 +81,17 @@ class Follower:
         jobs: int = 0,
         whole_rounds: bool = False,
     ) -> Iterator[Event]:
-        self._run = self.client.run(
+        run = self.client.run(
             eval_name, tools, options, jobs=jobs, whole_rounds=whole_rounds, **self._terms
         )
+        yield from self.follow(run, run.stop)
+
+    def follow(self, run: Run, stop: Callable[[], None]) -> Iterator[Event]:
+        self._run = run
         try:
-            for event in self._run:
+            for event in run:
                 if event.HasField("started"):
-                    _on_stop_signals(self._stop)
+                    _on_stop_signals(lambda *signal_and_frame: self._interrupt(stop))
                 if self._log and not event.HasField("progress"):
                     write_event(self._log, event)
                 yield event
@@ -98,17 +102,17 @@ class Follower:
         if self.finished.message:
             raise BenchFailure(self.finished.message)
 
-    def _stop(self, *signal_and_frame: object) -> None:
+    def _interrupt(self, stop: Callable[[], None]) -> None:
         self.interrupted = True
         _on_stop_signals(signal.default_int_handler)
         # The handler may have interrupted gRPC while it held a lock that the call needs.
-        threading.Thread(target=self._ask_to_stop, daemon=True).start()
+        threading.Thread(target=_ask_to_stop, args=[stop], daemon=True).start()
 
-    def _ask_to_stop(self) -> None:
-        assert self._run
-        note("Stopping. Press Ctrl-C again to leave at once.")
-        with suppress(BadInput, BenchFailure, ValueError):
-            self._run.stop()
+
+def _ask_to_stop(stop: Callable[[], None]) -> None:
+    note("Stopping. Press Ctrl-C again to leave at once.")
+    with suppress(BadInput, BenchFailure, ValueError):
+        stop()
 
 
 def _on_stop_signals(handler: signal._HANDLER) -> None:

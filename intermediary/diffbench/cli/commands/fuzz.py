@@ -3,11 +3,15 @@
 import os
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
+from itertools import starmap
 from pathlib import Path
 
 from diffbench.cli import exits
-from diffbench.cli.bench import following
+from diffbench.cli.bench import Follower, following
+from diffbench.cli.cluster.ranges import joined
 from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.harvest import Harvest
 from diffbench.cli.known import read_known
@@ -16,6 +20,8 @@ from diffbench.cli.recipe import recipe_fields
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.machine import cores
+from diffbench.sdk.values import decode_struct
+from diffbench.v1.intermediary_pb2 import Event
 
 _COUNTS = (
     *("models", "models_compared", "models_cut", "operators", "operators_compared"),
@@ -35,17 +41,18 @@ def main(arguments: Namespace) -> int:
         "recipe": recipe,
     }
     seconds, jobs = 0.0, 0
-    with (
-        following(arguments, ["fuzz"] * (arguments.jobs or cores()), tools) as bench,
-        status_line() as show,
-    ):
-        for event in bench.events("fuzz", tools, options, arguments.jobs or 0):
+    tested: list[range] = []
+    with _campaign(arguments, "fuzz", tools, options) as (bench, events), status_line() as show:
+        for event in events:
             harvest.take(event)
             seconds = event.elapsed_nanoseconds / 1e9
             if event.HasField("started"):
                 names = (f"{t.label} {t.description.version}" for t in event.started.tools)
                 jobs = event.started.jobs
-                note(f"Fuzzing {' and '.join(names)} with --seed {recipe['seed']} --jobs {jobs}")
+                how = f"on {arguments.scheduler}" if arguments.scheduler else f"--jobs {jobs}"
+                note(f"Fuzzing {' and '.join(names)} with --seed {recipe['seed']} {how}")
+            elif event.HasField("report"):
+                tested += starmap(range, decode_struct(event.report)["tested"])
             elif event.HasField("progress"):
                 show(_summary(event.progress.counters, len(harvest.findings), seconds))
         counters: Counter[str] = Counter(dict(bench.finished.counters))
@@ -57,6 +64,7 @@ def main(arguments: Namespace) -> int:
                 "seed": recipe["seed"],
                 "jobs": jobs,
                 "seconds": seconds,
+                "tested": [[seeds.start, seeds.stop] for seeds in joined(tested)],
                 **{name: int(counters[name]) for name in _COUNTS},
                 "decided": counters["elements_decided"] / (counters["elements"] or 1),
                 "stock_share": counters["stock_nanoseconds"] / screened if screened else 1.0,
@@ -71,6 +79,28 @@ def main(arguments: Namespace) -> int:
         return harvest.exit_status or exits.INTERRUPTED
     _require_coverage(arguments, counters, bool(harvest.findings))
     return harvest.exit_status
+
+
+@contextmanager
+def _campaign(
+    arguments: Namespace, eval_name: str, tools: Sequence[str], options: Mapping[str, object]
+) -> Iterator[tuple[Follower, Iterator[Event]]]:
+    if arguments.scheduler is None:
+        with following(arguments, [eval_name] * (arguments.jobs or cores()), tools) as bench:
+            yield bench, bench.events(eval_name, tools, options, arguments.jobs or 0)
+        return
+    if arguments.jobs:
+        raise BadInput("--jobs does not go with --scheduler: a worker runs one job for each thread")
+    if not find_spec("distributed"):
+        raise BadInput("--scheduler needs Dask: pip install 'diffbench[dask]'")
+    from diffbench.cli.cluster.campaign import cluster_events
+
+    # This bench only stores.
+    with (
+        following(arguments, [], []) as bench,
+        closing(cluster_events(bench, arguments, eval_name, tools, options)) as events,
+    ):
+        yield bench, events
 
 
 def _require_coverage(arguments: Namespace, counters: Counter[str], found_any: bool) -> None:

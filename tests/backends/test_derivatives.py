@@ -110,9 +110,10 @@ def test_a_derivative_is_blamed_only_if_the_forward_pass_works(tool, how, verdic
 
 def test_a_reproducer_may_be_written_for_one_model(tool, parse):
     def source(model):
-        return tool.stub.Describe(pb.DescribeRequest(model=model)).reproducer.source
+        request = pb.DescribeRequest(model=model, inputs=values.encode(FEEDS))
+        return tool.stub.Describe(request).reproducer.source
 
-    assert source(parse(MODEL).SerializeToString()) == "for g"
+    assert source(parse(MODEL).SerializeToString()) == "for g of ['i', 'x']"
     assert source(parse(f"unwritable{MODEL[1:]}").SerializeToString()) == source(b"") == "general"
     with pytest.raises(grpc.RpcError, match="the model is not ONNX"):
         source(b"\xff\xff")

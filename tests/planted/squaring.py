@@ -20,8 +20,10 @@ class Squaring(Compiler):
     def reproducer(self, settings):
         return "general"
 
-    def model_reproducer(self, settings, model):
-        return "" if model.graph.name == "unwritable" else f"for {model.graph.name}"
+    def model_reproducer(self, settings, model, feeds):
+        return (
+            "" if model.graph.name == "unwritable" else f"for {model.graph.name} of {list(feeds)}"
+        )
 
     def load(self):
         return "1"

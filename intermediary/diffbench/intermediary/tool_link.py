@@ -69,8 +69,8 @@ class ToolLink:
         try:
             match round_.WhichOneof("request"):
                 case "describe":
-                    settings = {**self._spec.settings, **round_.describe.settings}
-                    request = pb.DescribeRequest(settings=settings)
+                    request = pb.DescribeRequest(settings=self._spec.settings)
+                    request.MergeFrom(round_.describe)
                     description = await self._stub.Describe(request, timeout=_ADMIN_SECONDS)
                     reply.describe.CopyFrom(description)
                 case "define":
@@ -133,10 +133,14 @@ class ToolLink:
                     raise BenchFailure(f"tool {self._spec.label} drops the chunks of a blob")
                 chunk = blobs.chunk_at(digest, path, received)
 
+    def _startup(self, request: pb.DefineRequest | pb.EvaluateRequest) -> float:
+        is_model = request.module.HasField("onnx")
+        return self.participant.description.startup_seconds if is_model else 0
+
     async def _define(self, request: pb.DefineRequest, reply: Reply) -> pb.DefineResponse:
         response = pb.DefineResponse()
         with _Stopwatch(reply, response.failure, request.timeout_seconds) as deadline:
-            response = await self._stub.Define(request, timeout=deadline)
+            response = await self._stub.Define(request, timeout=deadline + self._startup(request))
         if response.handle:
             self._handles.add(response.handle)
         return response
@@ -146,7 +150,7 @@ class ToolLink:
             return await self._evaluate_in_steps(request, reply)
         response = pb.EvaluateResponse()
         with _Stopwatch(reply, response.failure, request.timeout_seconds) as deadline:
-            return await self._stub.Evaluate(request, timeout=deadline)
+            return await self._stub.Evaluate(request, timeout=deadline + self._startup(request))
         return response
 
     async def _evaluate_in_steps(

@@ -139,6 +139,7 @@ class DescribeRequest(_message.Message):
 
     SETTINGS_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
     model: _builtins.bytes
     """A serialized ModelProto with no external data. If it is set, the answer's reproducer may be
     one that works for this model only.
@@ -147,15 +148,20 @@ class DescribeRequest(_message.Message):
     def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The settings that the caller means to use. The answer may depend on them."""
 
+    @_builtins.property
+    def inputs(self) -> _value_pb2.Value:
+        """With `model`: the inputs that the reproducer will be given, as "run" takes them."""
+
     def __init__(
         self,
         *,
         settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         model: _builtins.bytes = ...,
+        inputs: _value_pb2.Value | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "model", b"model", "settings", b"settings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

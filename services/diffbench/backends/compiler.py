@@ -94,8 +94,10 @@ class Compiler(ABC):
         `tangent(model, inputs, tangents, of)`.
         """
 
-    def model_reproducer(self, settings: Settings, model: onnx.ModelProto) -> str:
-        """A reproducer that works for this model only, or "" to let the general one stand."""
+    def model_reproducer(
+        self, settings: Settings, model: onnx.ModelProto, feeds: dict[str, Any]
+    ) -> str:
+        """A reproducer for this case only, or "" for the general one. `feeds` are unchecked."""
         return ""
 
     # The remaining methods run in the zygote or a worker.

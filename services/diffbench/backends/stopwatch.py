@@ -63,6 +63,7 @@ def _status(field: bytes) -> int:
 def repeat(
     run: Callable[[], Any],
     job: Job,
+    function: str,
     gauge: MemoryGauge | None,
     min_runs: int,
     min_seconds: float,
@@ -80,8 +81,10 @@ def repeat(
         outputs = run()
         elapsed = time.perf_counter_ns() - start
         # The backend's own clock leaves out the conversion of inputs and outputs.
-        sample = sum(nanoseconds for _, nanoseconds in job.timings[earlier:]) or elapsed
-        del job.timings[earlier:]
+        timings = job.timings[earlier:]
+        sample = sum(nanoseconds for stage, nanoseconds in timings if stage == function) or elapsed
+        # A backend that needs the inputs imports and compiles in its first call.
+        job.timings[earlier:] = [timing for timing in timings if timing[0] != function]
         calls += 1
         if calls > _WARM_UP_CALLS:
             samples.append(sample)

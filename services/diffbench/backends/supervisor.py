@@ -76,10 +76,13 @@ class Supervisor(Tool):
         )
         return description
 
-    def reproducer(self, settings: Mapping[str, str], model: bytes) -> str:
+    def reproducer(self, settings: Mapping[str, str], model: bytes, inputs: object) -> str:
         from diffbench.backends.job import parsed  # It imports onnx, which would delay start-up.
 
-        return self._compiler.model_reproducer(settings, parsed(model))
+        feeds = {} if inputs is None else inputs
+        if not isinstance(feeds, dict):
+            raise BadInput("a reproducer's inputs are a struct of tensors by name")
+        return self._compiler.model_reproducer(settings, parsed(model), feeds)
 
     def define(self, module: Module, call: Call) -> Program:
         if module.onnx is None:

@@ -138,7 +138,7 @@ class _Worker:
         if gauge:
             # The message that brought the inputs was a second copy of them.
             gauge.resume()
-        outputs, samples = repeat(run, self._job, gauge, *arguments[2:])
+        outputs, samples = repeat(run, self._job, arguments[0], gauge, *arguments[2:])
         return _portable(outputs), samples, gauge.peak if gauge else 0
 
     def _failure(self, failed: StageFailed) -> tuple[str, dict[str, str]]:

@@ -50,6 +50,9 @@ def _compiler_type(root: str, module: str, class_name: str) -> type[Compiler]:
         assert spec is not None and spec.loader is not None
         sys.modules[package] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[package])
+    elif package == "diffbench":
+        # In a checkout, the parts of this namespace package lie in several folders.
+        sys.modules[package].__path__.append(f"{root}/{package}")
     compiler_type: type[Compiler] = getattr(importlib.import_module(module), class_name)
     return compiler_type
 

@@ -135,13 +135,15 @@ class RemoteTool:
         self._session = session
 
     def describe(
-        self, settings: Mapping[str, str], *, model: bytes = b""
+        self, settings: Mapping[str, str], *, model: bytes = b"", inputs: object = None
     ) -> tool_pb2.DescribeResponse:
-        """Given a serialized ONNX model, a tool may answer with a reproducer for it alone."""
+        """Given an ONNX model and its inputs, a tool may answer with a reproducer for them alone."""
         message = self._round("")
         message.round.describe.SetInParent()
         message.round.describe.settings.update(settings)
         message.round.describe.model = model
+        if inputs is not None:
+            values.encode_into(message.round.describe.inputs, inputs)
         return self._session.begin_round(message).result().describe
 
     def define(self, module: tool_pb2.Module, *, description: str = "") -> Answer:

@@ -118,8 +118,8 @@ class Tool(ABC):
         device = Device(name=self.device, id=DEVICE_IDS[self.device])
         return DescribeResponse(name=self.name, id=self.id, version=self.version, device=device)
 
-    def reproducer(self, settings: Mapping[str, str], model: bytes) -> str:
-        """A source that works for this ONNX model only, or "" to let the described one stand."""
+    def reproducer(self, settings: Mapping[str, str], model: bytes, inputs: object) -> str:
+        """A source for this ONNX model and these inputs only, or "" for the described one."""
         return ""
 
     @abstractmethod

@@ -39,7 +39,8 @@ class ToolServicer(ToolServiceServicer):
             description = self._tool.describe(settings)
             if request.model:
                 refuse_paths(request.model, ())
-                if source := self._tool.reproducer(settings, request.model):
+                inputs = values.decode(request.inputs)
+                if source := self._tool.reproducer(settings, request.model, inputs):
                     description.reproducer.source = source
         description.capabilities.extend([pb.CAPABILITY_ONE_SHOT, pb.CAPABILITY_BLOBS])
         return description

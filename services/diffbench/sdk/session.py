@@ -137,7 +137,7 @@ class RemoteTool:
     def describe(
         self, settings: Mapping[str, str], *, model: bytes = b"", inputs: object = None
     ) -> tool_pb2.DescribeResponse:
-        """Given an ONNX model and its inputs, a tool may answer with a reproducer for them alone."""
+        """Given an ONNX model and its inputs, a tool may write a reproducer for them alone."""
         message = self._round("")
         message.round.describe.SetInParent()
         message.round.describe.settings.update(settings)

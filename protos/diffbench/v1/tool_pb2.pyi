@@ -341,7 +341,10 @@ class Device(_message.Message):
     name: _builtins.str
     """"cpu", "cpu-native" or "cuda"."""
     id: _builtins.str
-    """The `target_device_id` of results."""
+    """The `target_device_id` of results. The built-in tools give, in the order of those names,
+    b92cadd5-7c12-48d5-bd6d-610b94e89fc1, f9361c31-1a94-4b9c-94b4-41adbf8bb732 and
+    455ff757-90d6-493d-bb0b-9865b592aab2.
+    """
     def __init__(
         self,
         *,

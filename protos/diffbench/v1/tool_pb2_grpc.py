@@ -31,6 +31,8 @@ class ToolServiceStub:
     A tool that refuses, miscomputes, crashes or hangs answers normally, with a Failure. A gRPC
     status means that the call was malformed (INVALID_ARGUMENT) or that the service itself failed,
     and is never held against the compiler. Every call but Define is safe to retry.
+
+    Its server also has gRPC's health and reflection services, and takes messages of up to 1 GiB.
     """
 
     def __init__(self, channel):
@@ -77,6 +79,8 @@ class ToolServiceServicer:
     A tool that refuses, miscomputes, crashes or hangs answers normally, with a Failure. A gRPC
     status means that the call was malformed (INVALID_ARGUMENT) or that the service itself failed,
     and is never held against the compiler. Every call but Define is safe to retry.
+
+    Its server also has gRPC's health and reflection services, and takes messages of up to 1 GiB.
     """
 
     def Describe(self, request, context):
@@ -170,6 +174,8 @@ class ToolService:
     A tool that refuses, miscomputes, crashes or hangs answers normally, with a Failure. A gRPC
     status means that the call was malformed (INVALID_ARGUMENT) or that the service itself failed,
     and is never held against the compiler. Every call but Define is safe to retry.
+
+    Its server also has gRPC's health and reflection services, and takes messages of up to 1 GiB.
     """
 
     @staticmethod

@@ -32,6 +32,8 @@ class ToolServiceStub:
     A tool that refuses, miscomputes, crashes or hangs answers normally, with a Failure. A gRPC
     status means that the call was malformed (INVALID_ARGUMENT) or that the service itself failed,
     and is never held against the compiler. Every call but Define is safe to retry.
+
+    Its server also has gRPC's health and reflection services, and takes messages of up to 1 GiB.
     """
 
     @_typing.overload
@@ -62,6 +64,8 @@ class ToolServiceAsyncStub(ToolServiceStub):
     A tool that refuses, miscomputes, crashes or hangs answers normally, with a Failure. A gRPC
     status means that the call was malformed (INVALID_ARGUMENT) or that the service itself failed,
     and is never held against the compiler. Every call but Define is safe to retry.
+
+    Its server also has gRPC's health and reflection services, and takes messages of up to 1 GiB.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -88,6 +92,8 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
     A tool that refuses, miscomputes, crashes or hangs answers normally, with a Failure. A gRPC
     status means that the call was malformed (INVALID_ARGUMENT) or that the service itself failed,
     and is never held against the compiler. Every call but Define is safe to retry.
+
+    Its server also has gRPC's health and reflection services, and takes messages of up to 1 GiB.
     """
 
     @_abc_1.abstractmethod

@@ -4,7 +4,15 @@ from argparse import ArgumentParser
 from datetime import datetime
 from pathlib import Path
 
-from diffbench.cli.grammar.common import MOST_JOBS, Command, add_bench, add_store, integer
+from diffbench.cli.grammar.common import (
+    MOST_JOBS,
+    Command,
+    add_bench,
+    add_json,
+    add_store,
+    integer,
+    seconds,
+)
 from diffbench.cli.grammar.web import add_dashboard
 
 _DIALECTS = ("current", "original")
@@ -68,9 +76,18 @@ def _serve(parser: ArgumentParser) -> None:
     add("--db", default="", metavar="URL", help="the bench's store (also DIFFBENCH_DB)")
 
 
+def _vet(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--tool", action="append", required=True, help="a tool to check; repeats")
+    about = "for one call (default: %(default)s)"
+    add("--timeout", type=seconds, default=30, metavar="S", help=about)
+    add_json(parser)
+
+
 COMMANDS: list[Command] = [
     ("run", "Run evals against tools.", _run, _eval_flags, _dialect, add_bench),
     ("stdio", "Act as a tool or an eval under GradBench's CLI.", _stdio, _eval_flags, _dialect),
+    ("vet", "Check that a tool keeps to the protocol.", _vet, _dialect),
     ("runs", "List stored runs, or show one.", _runs, add_store),
     ("import", "Add GradBench's logs to the store.", _import, add_store),
     ("list", "List the evals and tools.", add_store),

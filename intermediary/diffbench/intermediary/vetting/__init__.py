@@ -1,0 +1,1 @@
+"""Checks a tool against what tool.proto promises, rule by rule."""

@@ -1,10 +1,14 @@
-"""The code in the guide to writing a tool runs as it stands."""
+"""The code in the guides runs as it stands. tests/examples has what needs grpcurl or cargo."""
 
 import os
 import re
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
+
+from diffbench.intermediary.launcher import local_bench
+from examples.listings import listings
 
 GUIDE = Path(__file__).parents[2] / "docs" / "writing-a-tool.md"
 
@@ -23,3 +27,17 @@ def test_the_guides_tool_eval_and_client_work_together(cli):
     assert cli("run", "--eval", "hello", "--tool", "finite", **path).returncode == 0
     script = [sys.executable, cli.folder / "drive.py"]
     assert subprocess.check_output(script, env=os.environ | path, text=True) == "success 1\n"
+
+
+def test_the_python_client_and_plain_stubs_call_a_bench_with_a_token(tmp_path, monkeypatch):
+    monkeypatch.setenv("DIFFBENCH_TOKEN", "a-secret")
+    (tmp_path / "protos").symlink_to(GUIDE.parents[1] / "protos")
+    (client,) = listings("clients.md", "The Python client")
+    generate, stubs = listings("clients.md", "Generated stubs")
+    with local_bench(["hello"], ["manual"], address="127.0.0.1:0") as bench:
+        monkeypatch.setenv("BENCH", bench.address)
+        client.check(tmp_path, sys.executable, "-c")
+        generate.check(tmp_path, "bash", "-ec")
+        # Without `site`, the libraries can be imported and an editable diffbench cannot.
+        monkeypatch.setenv("PYTHONPATH", f"stubs:{sysconfig.get_path('purelib')}")
+        stubs.check(tmp_path, sys.executable, "-S", "-c")

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
+from math import prod
 from typing import Annotated, Any
 
 import msgspec
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
 
+from diffbench.graphs.functions import inlined
 from diffbench.graphs.inputs import complete_feeds
 from diffbench.graphs.ir import Case
 from diffbench.graphs.judge import Judge, miswiring
-from diffbench.graphs.serde import from_model
+from diffbench.graphs.serde import ReadExternal, from_model, to_array
 from diffbench.sdk.errors import BadInput, first_line
 from diffbench.sdk.eval import Options
 from diffbench.sdk.model_files import undecodable_name
@@ -25,6 +26,8 @@ from diffbench.v1.tool_pb2 import OnnxModel
 from diffbench.v1.value_pb2 import Value
 
 _CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+# In any dtype, these keep well within the 2 GiB that a model can hold without files.
+_MOST_SUBGRAPH_WEIGHTS = 1 << 27
 
 
 class DataSet(Options):
@@ -84,7 +87,9 @@ def examples(session: Session, upload: Upload, options: UploadOptions) -> Iterat
         objection = _objection(model, serialized, bool(upload.data_digests))
         strict_objection = cache(partial(_strict_objection, serialized))
         if model.functions and not objection:
-            model = _inlined(model)
+            model = inlined(model)
+        if upload.data_digests:
+            _load_subgraphs(model, read_external)
         graph = from_model(model, read_external)
         for data_set in upload.data_sets or [DataSet()]:
             given, outputs = (_tensors(session, d) for d in (data_set.inputs, data_set.outputs))
@@ -106,12 +111,19 @@ def examples(session: Session, upload: Upload, options: UploadOptions) -> Iterat
         raise BadInput("its inputs or weights do not fit in memory") from None
 
 
-def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    # The inliner drops the opsets that only a function imports.
-    for opset in (opset for function in model.functions for opset in function.opset_import):
-        if all(opset.domain != known.domain for known in model.opset_import):
-            model.opset_import.append(opset)
-    return onnx.inliner.inline_local_functions(model)
+def _load_subgraphs(model: onnx.ModelProto, read_external: ReadExternal) -> None:
+    """A subgraph is copied as it is into the variants that locate a fault, which have no files."""
+    tensors = [
+        part
+        for node in model.graph.node
+        for attribute in node.attribute
+        for part in parts_of(attribute.g)
+        if isinstance(part, onnx.TensorProto) and part.data_location == part.EXTERNAL
+    ]
+    if sum(prod(tensor.dims) for tensor in tensors) <= _MOST_SUBGRAPH_WEIGHTS:
+        for tensor in tensors:
+            array = to_array(tensor, read_external)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
 
 
 def _tensors(session: Session, digest: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from diffbench.graphs.dtypes import NUMERIC
 from diffbench.graphs.errors import Invalid, Unknown, Unspecified
 from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.inference import resolve
-from diffbench.graphs.ir import Case, Node
+from diffbench.graphs.ir import Case, Node, reads
 from diffbench.graphs.judge.noise import Noise
 from diffbench.graphs.judge.step import Inputs, estimate_leaf, evaluate_node
 
@@ -100,7 +100,7 @@ def miswiring(case: Case) -> str | None:
             return f"input {port.name!r} has no value"
         defined.add(port.name)
     for node in graph.nodes:
-        for name in node.inputs:
+        for name in reads(node):
             if name not in defined:
                 return f"{node.op} reads {name!r} before anything computes it"
         for name in filter(None, node.outputs):

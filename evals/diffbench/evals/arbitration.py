@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from diffbench.evals.backend import Observation
 from diffbench.evals.uploads import Example
-from diffbench.graphs.inputs import fits
+from diffbench.graphs.declaration import OLDEST_OPSET
+from diffbench.graphs.inputs import broken_formula, fits
 from diffbench.graphs.judge import Agreement, describe_gap
 from diffbench.sdk.verdicts import Verdict
 
@@ -53,11 +54,20 @@ def _doubt(example: Example, seen: Observation, someone_ran: bool) -> str:
     is_error = seen.verdict == Verdict.ERROR and not seen.false_refusal
     if is_error and (objection := example.objection or example.strict_objection()):
         return f"ONNX's checker rejects the model too: {objection}"
+    if excuse := broken_lengths(example, seen):
+        return excuse
     if _may_be_the_inputs(example, seen):
         return "The judge could not validate the inputs, so they may be at fault."
     if is_error and _is_unvalidated(example) and not someone_ran:
         return "No tool ran it and the judge cannot, so the model or its inputs may be at fault."
     return ""
+
+
+def broken_lengths(example: Example, seen: Observation) -> str:
+    """A tool may insist on what the model declares, such as that a length is `2*batch`."""
+    failed = seen.verdict in (Verdict.ERROR, Verdict.CRASH) and seen.stage == "run"
+    broken = broken_formula(example.judge.case) if failed else ""
+    return broken and f"The inputs break the model's declared lengths: {broken}."
 
 
 def _is_unvalidated(example: Example) -> bool:
@@ -75,7 +85,10 @@ def _with_outputs_judged(example: Example, seen: Observation) -> Observation:
     if seen.verdict.accuses:
         return seen
     if seen.verdict == Verdict.UNDECIDED and not judge.decided and not judge.invalid:
-        seen = replace(seen, message=f"No output values were decided: {judge.why_undecided}.")
+        message = f"No output values were decided: {judge.why_undecided}."
+        if judge.unknown_operators and (opset := judge.case.graph.opset) < OLDEST_OPSET:
+            message += f" The model has opset {opset}; export it with {OLDEST_OPSET} or later."
+        seen = replace(seen, message=message)
     trusted = _trusted_outputs(example)
     supplied = _overlaid(example, trusted, outputs)
     if difference := judge.unexplained_difference(outputs, supplied):

@@ -95,6 +95,9 @@ class Backend:
             return seen
         if self.without(passes)._answer(judge).judged(judge).verdict != Verdict.OK:
             return seen
+        # That was the graph as rebuilt, which lacks a file's functions and annotations.
+        if self._answer(judge).judged(judge).verdict == Verdict.OK:
+            return seen
         message = f"{seen.message} That is by the design of {' or '.join(passes)}."
         return replace(seen, verdict=Verdict.UNDECIDED, message=message)
 

@@ -52,9 +52,8 @@ class Check(Eval[UploadOptions]):
     ) -> dict[str, Any]:
         judge, feeds = example.judge, example.judge.case.feeds
         if judge.invalid:
-            inputs = (
-                "the made-up inputs (pass --input or --dim)" if example.made_up else "its inputs"
-            )
+            shapes = ", ".join(f"{name} {list(feeds[name].shape)}" for name in example.made_up)
+            inputs = f"the made-up {shapes} (pass --input or --dim)" if shapes else "its inputs"
             raise BadInput(f"not valid ONNX with {inputs}: {judge.invalid}")
         judge = DERIVATIVES.get(upload.stage, Judge).like(judge)
         if judge is example.judge:

@@ -1,5 +1,6 @@
 """Turns a user's failing model into a finding."""
 
+from diffbench.evals.arbitration import broken_lengths
 from diffbench.evals.backend import Backend
 from diffbench.evals.findings.casebook import Casebook
 from diffbench.evals.findings.incident import Incident
@@ -7,6 +8,7 @@ from diffbench.evals.uploads import Example, UploadOptions, examples
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.eval import Eval
 from diffbench.sdk.session import Session
+from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import eval_pb2, tool_pb2
 
 
@@ -37,6 +39,8 @@ def _reduce(session: Session, backend: Backend, example: Example) -> str:
     seen = backend.judged(backend.run(example.model, judge.case.feeds), judge)
     if not seen.verdict.accuses:
         return f"{seen.verdict}, so there is nothing to reduce"
+    if excuse := broken_lengths(example, seen):
+        return f"{Verdict.UNDECIDED}, so there is nothing to reduce. {excuse}"
     # The reducer's models lack the file's annotations, functions and node names.
     rebuilt = Incident(backend, judge, backend.observe(judge))
     if rebuilt.seen.verdict != seen.verdict:

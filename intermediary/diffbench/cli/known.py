@@ -7,6 +7,7 @@ from pathlib import Path
 from diffbench.cli.folders import Record
 from diffbench.cli.grammar.graphs import KNOWN_FILE
 from diffbench.cli.output import plain
+from diffbench.cli.word_lists import rows, text_of
 from diffbench.sdk.errors import BadInput
 from diffbench.v1.result_pb2 import Finding
 
@@ -20,11 +21,10 @@ def read_known(path: Path | None) -> set[str]:
         return set()
     path = path or KNOWN_FILE
     known = set()
-    for number, line in enumerate(_text(path).splitlines(), 1):
-        if words := line.partition("#")[0].split():
-            if not ID.fullmatch(words[0].lower()):
-                raise BadInput(f"{path}, line {number}: {words[0]!r} is not an ID of 12 hex digits")
-            known.add(words[0].lower())
+    for number, (word, *_) in rows(path):
+        if not ID.fullmatch(word.lower()):
+            raise BadInput(f"{path}, line {number}: {word!r} is not an ID of 12 hex digits")
+        known.add(word.lower())
     return known
 
 
@@ -34,7 +34,7 @@ def is_known(finding: Finding | Record, known: Collection[str]) -> bool:
 
 def add_known(path: Path, remarks: Mapping[str, str]) -> int:
     """Appends the IDs that the file lacks, and returns how many."""
-    known, text = (read_known(path), _text(path)) if path.exists() else (set(), "")
+    known, text = (read_known(path), text_of(path)) if path.exists() else (set(), "")
     lines = [
         plain(f"{key}  {remark}") + "\n" for key, remark in remarks.items() if key not in known
     ]
@@ -42,11 +42,3 @@ def add_known(path: Path, remarks: Mapping[str, str]) -> int:
         file.write(_HEADER if not text else "" if text.endswith("\n") else "\n")
         file.writelines(lines)
     return len(lines)
-
-
-def _text(path: Path) -> str:
-    # Only the IDs matter, so a remark may be in any encoding that agrees with ASCII.
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise BadInput(f"{path}: the file is UTF-16 or binary; save it as UTF-8")
-    return text

@@ -61,7 +61,9 @@ def _read(path: Path, arguments: Namespace) -> OldRun:
             text = file.read()
         run = read_log(text, arguments.tool)
     except UnicodeDecodeError:
-        raise BadInput(f"{path} is not UTF-8 text") from None
+        raise BadInput(
+            f"{path} is not UTF-8 text; save it as that (PowerShell's > writes UTF-16)"
+        ) from None
     except (Garbled, gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise BadInput(f"{path}: {first_line(error)}") from None
     if not run.tool:

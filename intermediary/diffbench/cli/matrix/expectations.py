@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from diffbench.cli.matrix.logs import file_name
+from diffbench.cli.word_lists import rows
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.verdicts import SEVERITY, outcome_name
 
@@ -12,16 +13,10 @@ class Expectations:
 
     def __init__(self, path: Path, tool: str) -> None:
         file = path / file_name(tool) / "evals.txt" if path.is_dir() else path
-        try:
-            lines = file.read_text("utf-8-sig").splitlines()
-        except UnicodeDecodeError:
-            raise BadInput(f"{file} is not UTF-8 text") from None
         known = [outcome_name(outcome) for outcome in SEVERITY]
         self._accepted: dict[str, list[str]] = {}
-        for number, line in enumerate(lines, 1):
-            if not (words := line.partition("#")[0].replace("+", " ").split()):
-                continue
-            name, *outcomes = words
+        for number, (name, *rest) in rows(file):
+            outcomes = " ".join(rest).replace("+", " ").split()
             if name in self._accepted:
                 raise BadInput(f"{file}, line {number}: {name} is listed twice")
             for outcome in outcomes:

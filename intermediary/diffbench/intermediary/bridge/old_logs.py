@@ -63,7 +63,10 @@ class _Reader:
 
     def take(self, entry: _Entry) -> None:
         if entry.message is entry.response is None:
-            raise Garbled("neither a message nor a response; is this a log of GradBench's?")
+            raise Garbled(
+                "neither a message nor a response; give a log of GradBench's, or one that was "
+                "written with --log-format current"
+            )
         if entry.elapsed:
             self._now = round(entry.elapsed.nanoseconds)
         if entry.message is not None:

@@ -3,7 +3,7 @@
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Literal
@@ -12,6 +12,9 @@ from diffbench.sdk.errors import BadInput
 from diffbench.sdk.specs import is_name
 
 Kind = Literal["tool", "eval"]
+
+# Set in a tool's environment as a hint: it need not get ready for modules that go by name.
+ONLY_MODELS = "DIFFBENCH_ONLY_MODELS"
 
 
 def installed(kind: Kind) -> Mapping[str, EntryPoint]:
@@ -28,6 +31,11 @@ def _scan(kind: Kind, search_path: tuple[str, ...]) -> Mapping[str, EntryPoint]:
 def autodiff_evals() -> list[str]:
     points = installed("eval").values()
     return [point.name for point in points if point.module.startswith("diffbench.evals.autodiff.")]
+
+
+def take_only_models(evals: Sequence[str]) -> bool:
+    """Whether these are all known not to be GradBench's kind of eval."""
+    return bool(evals) and set(evals) <= installed("eval").keys() - set(autodiff_evals())
 
 
 def command_of(kind: Kind, label: str) -> list[str]:

@@ -93,6 +93,14 @@ def test_a_malformed_request_is_the_callers_fault(tool, function, change, cause)
     assert cause in caught.value.details()
 
 
+def test_the_caller_is_not_blamed_for_a_shape_that_the_compiler_got_wrong(tool):
+    model = "g (float[n] x, int64 i) => (float[m] y) { y = Concat<axis = 0>(x, x) }"
+    request = GRADIENT | {"cotangents": {"y": np.tile(ONES, 2)}}
+    verdict, failure = tool.failure(model, request, function="gradient")
+    assert verdict == Verdict.UNSUPPORTED
+    assert failure.message == "the forward pass gives 'y' shape [2], and its cotangent has [4]"
+
+
 @pytest.mark.parametrize(("how", "verdict"), [("raise", "error"), ("segfault", "crash")])
 @pytest.mark.parametrize(
     ("broken", "stage"),

@@ -1,5 +1,5 @@
 """ONNX compilers as tools, each run in supervised worker processes.
 
-`processes`, `pool` and `supervisor` run in the service. Every other module also runs in workers,
-whose interpreter may be Python 3.10 with nothing installed but NumPy, onnx and the compiler.
+`memory`, `processes`, `pool` and `supervisor` run in the service. Every other module also runs in
+workers, whose interpreter may be Python 3.10 with only NumPy, onnx and the compiler installed.
 """

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from diffbench.backends.job import Job, check_tensor
+from diffbench.backends.job import Job, Unsupported, check_tensor, parsed
 from diffbench.sdk.errors import BadInput
 
 # The fields that hold a function's seeds, and the names of what it returns.
@@ -48,14 +48,17 @@ def checked_request(
     if function == "tangent":
         _check_names(seeds_field, seeds, "input", inputs)
         _check_names(names_field, names, "output", outputs)
-        seeds = _checked_seeds("tangent", seeds, inputs, feeds)
+        seeds = _checked_seeds("tangent", seeds, inputs)
+        for name, seed in seeds.items():
+            _check_shape(f"the tangent of {name!r}", feeds[name].shape, seed)
         return Request(feeds, seeds, list(seeds), names)
     _check_names(names_field, names, "input", inputs)
     _check_names(seeds_field, seeds, "output", outputs)
-    values = {}
-    if not all(_is_static(outputs[name]) for name in seeds):
-        values = dict(zip((v.name for v in job.model.graph.output), run(feeds), strict=True))
-    seeds = _checked_seeds("cotangent", seeds, outputs, values)
+    seeds = _checked_seeds("cotangent", seeds, outputs)
+    if undeclared := [name for name in seeds if _static_shape(outputs[name]) is None]:
+        values = dict(zip((v.name for v in job.model.graph.output), run(feeds), strict=False))
+        for name in undeclared:
+            _check_cotangent(job, feeds, name, np.shape(values.get(name, ())), seeds[name])
     return Request(feeds, seeds, names, list(seeds))
 
 
@@ -72,22 +75,42 @@ def _check_names(
 
 
 def _checked_seeds(
-    kind: str,
-    seeds: dict[str, Any],
-    declared: dict[str, onnx.TypeProto.Tensor],
-    values: dict[str, Any],
+    kind: str, seeds: dict[str, Any], declared: dict[str, onnx.TypeProto.Tensor]
 ) -> dict[str, Any]:
     """Puts seeds in the graph's order."""
     for name, seed in seeds.items():
         check_tensor(f"the {kind} of {name!r}", declared[name], seed)
-        if not _is_static(declared[name]) and seed.shape != (shape := np.shape(values[name])):
-            raise BadInput(
-                f"the {kind} of {name!r} has shape {list(shape)}, not {list(seed.shape)}"
-            )
     return {name: seeds[name] for name in declared if name in seeds}
 
 
-def _is_static(declared: onnx.TypeProto.Tensor) -> bool:
-    return declared.HasField("shape") and all(
-        dim.HasField("dim_value") and dim.dim_value >= 0 for dim in declared.shape.dim
-    )
+def _check_shape(subject: str, shape: tuple[int, ...], seed: Any) -> None:
+    if seed.shape != shape:
+        raise BadInput(f"{subject} has shape {list(shape)}, not {list(seed.shape)}")
+
+
+def _check_cotangent(
+    job: Job, feeds: dict[str, Any], name: str, computed: tuple[int, ...], cotangent: Any
+) -> None:
+    """The compiler's shape may be the wrong one, so the caller is blamed only if onnx agrees."""
+    if cotangent.shape != computed and _inferred_shape(job, feeds, name) != computed:
+        shapes = f"shape {list(computed)}, and its cotangent has {list(cotangent.shape)}"
+        raise Unsupported(f"the forward pass gives {name!r} {shapes}")
+    _check_shape(f"the cotangent of {name!r}", computed, cotangent)
+
+
+def _inferred_shape(job: Job, feeds: dict[str, Any], name: str) -> tuple[int, ...] | None:
+    model = parsed(job.serialized)
+    for value in model.graph.input:
+        if value.name in feeds and value.type.HasField("tensor_type"):
+            dtype, shape = value.type.tensor_type.elem_type, feeds[value.name].shape
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(dtype, shape))
+    try:
+        outputs = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return None
+    return next(_static_shape(value.type.tensor_type) for value in outputs if value.name == name)
+
+
+def _static_shape(declared: onnx.TypeProto.Tensor) -> tuple[int, ...] | None:
+    shape = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in declared.shape.dim)
+    return shape if declared.HasField("shape") and min(shape, default=0) >= 0 else None

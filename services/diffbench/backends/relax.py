@@ -309,7 +309,8 @@ def _check_fits(name: str, inferred: Any, cotangent: Any) -> None:
     from diffbench.backends.job import Unsupported
 
     if [*inferred.shape] != [*cotangent.shape] or inferred.dtype != cotangent.dtype.name:
-        raise Unsupported(f"TVM makes {name!r} a {inferred}, which its cotangent does not fit")
+        message = f"TVM makes {name!r} a {inferred}, which its cotangent does not fit"
+        raise Unsupported(message, "gradient")
 
 
 def _to_tensor(name: str, value: Any, device: Any) -> Any:

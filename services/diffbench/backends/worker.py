@@ -74,10 +74,8 @@ class _Worker:
         except StageFailed as failed:
             kind, content = self._failure(failed)
         except (Unsupported, channel.UnknownDtype) as error:
-            kind, content = (
-                "unsupported",
-                {"message": str(error), "stage": getattr(error, "stage", "run")},
-            )
+            stage = getattr(error, "stage", "run")
+            kind, content = "unsupported", {"message": str(error), "stage": stage}
         except BadInput as error:
             kind, content = "bad-input", str(error)
         if self._job is None:

@@ -1,5 +1,6 @@
 """The service side of an autodiff tool."""
 
+import threading
 from abc import abstractmethod
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -22,21 +23,25 @@ class AutodiffTool(Tool):
     # What it imports. The extra that installs it has the tool's name.
     package: str
     devices: tuple[str, ...] = ("cpu", "cuda")
+    launch_options: tuple[str, ...] = ("device",)
 
     def __init__(self, device: str = DEFAULT_DEVICE) -> None:
         if device not in self.devices:
             raise BadInput(f"{self.name}'s device is {' or '.join(self.devices)}, not {device!r}")
-        if not find_spec(self.package):
-            raise BadInput(f"{self.name} is not installed: pip install 'diffbench[{self.name}]'")
         self.device = device
-        self._runtime = self.start()
-        self.version = self._runtime.version
+        self._runtime: Runtime | None = None
+        self._starting = threading.Lock()
+        self.version = self.begin()
 
     @classmethod
     def open(cls, launch_options: Mapping[str, str]) -> Self:
-        if others := sorted(launch_options.keys() - {"device"}):
+        if others := sorted(launch_options.keys() - cls.launch_options):
             raise BadInput(f"{cls.name} does not take {' or '.join(others)}")
         return cls(**launch_options)
+
+    def begin(self) -> str:
+        """Does what must be done before the service is ready, and returns the version."""
+        return self._started().version
 
     @abstractmethod
     def start(self) -> Runtime:
@@ -45,17 +50,25 @@ class AutodiffTool(Tool):
     def describe(self, settings: Mapping[str, str]) -> DescribeResponse:
         description = super().describe(settings)
         description.settings.append(_THREADS)
-        description.threads = self._threads(settings)
+        description.threads = self.threads(settings)
         return description
 
     def define(self, module: Module, call: Call) -> Program:
-        if module.name not in self._runtime.derivatives:
+        runtime = self._started()
+        if module.name not in runtime.derivatives:
             raise ToolFailure(Verdict.UNSUPPORTED, f"there is no module {module.name!r}")
-        kernels = VALUES.get(module.name, {}) | self._runtime.derivatives[module.name]
-        return Harness(self._runtime, module.name, kernels, self._threads(module.settings))
+        kernels = VALUES.get(module.name, {}) | runtime.derivatives[module.name]
+        return Harness(runtime, module.name, kernels, self.threads(module.settings))
 
-    def _threads(self, settings: Mapping[str, str]) -> int:
+    def threads(self, settings: Mapping[str, str]) -> int:
         given, most = settings.get(_THREADS.name, _THREADS.default_value), cores()
         if given not in map(str, range(1, most + 1)):
             raise BadInput(f"{self.name}'s threads is from 1 to {most} here, not {given!r}")
         return int(given)
+
+    def _started(self) -> Runtime:
+        if not find_spec(self.package):
+            raise BadInput(f"{self.name} is not installed: pip install 'diffbench[{self.name}]'")
+        with self._starting:
+            self._runtime = self._runtime or self.start()
+        return self._runtime

@@ -1,13 +1,13 @@
 """The tool `jax`. This module imports without the library."""
 
 from diffbench.tools.autodiff.runtime import Runtime
-from diffbench.tools.autodiff.tool import AutodiffTool
+from diffbench.tools.jax.compiler import JaxCompiler
+from diffbench.tools.lowering.tool import LibraryTool
 
 
-class Jax(AutodiffTool):
-    name = "jax"
-    id = "552c6cd9-5551-494e-a71a-a8fe375c67ab"
-    package = "jax"
+class Jax(LibraryTool):
+    compiler = JaxCompiler
+    name, id, package = compiler.name, compiler.id, compiler.packages[0]
 
     def start(self) -> Runtime:
         from diffbench.tools.jax.runtime import JaxRuntime

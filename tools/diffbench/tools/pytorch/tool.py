@@ -1,13 +1,13 @@
 """The tool `pytorch`. This module imports without the library."""
 
 from diffbench.tools.autodiff.runtime import Runtime
-from diffbench.tools.autodiff.tool import AutodiffTool
+from diffbench.tools.lowering.tool import LibraryTool
+from diffbench.tools.pytorch.compiler import PyTorchCompiler
 
 
-class PyTorch(AutodiffTool):
-    name = "pytorch"
-    id = "464c0af7-befe-4181-bba0-eb7e5c30788b"
-    package = "torch"
+class PyTorch(LibraryTool):
+    compiler = PyTorchCompiler
+    name, id, package = compiler.name, compiler.id, compiler.packages[0]
 
     def start(self) -> Runtime:
         from diffbench.tools.pytorch.runtime import PyTorchRuntime

@@ -1,0 +1,80 @@
+"""JAX as an ONNX backend."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from diffbench.backends.compiler import Settings
+from diffbench.tools.lowering.compiler import COMPILED, REFUSALS, LoweringCompiler
+
+_SETUP = """\
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+jax.config.update("jax_platforms", "{platform}")
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_default_matmul_precision", "highest")
+tensor, array = jax.device_put, np.asarray
+compiled = {compiled}
+"""
+
+_MODES = """\
+def reverse_mode(forward, wrt, of):
+    def function(inputs, cotangents):
+        _, pull_back = jax.vjp(part(forward, inputs, wrt, of), *[inputs[i] for i in wrt])
+        return pull_back(cotangents)
+
+    return compiled(function)
+
+
+def forward_mode(forward, wrt, of):
+    def function(inputs, tangents):
+        return jax.jvp(part(forward, inputs, wrt, of), [inputs[i] for i in wrt], tangents)[1]
+
+    return compiled(function)
+"""
+
+
+class JaxCompiler(LoweringCompiler):
+    name = extra = "jax"
+    id = "552c6cd9-5551-494e-a71a-a8fe375c67ab"
+    packages = ("jax",)
+    environment: ClassVar[Settings] = {
+        # XLA sizes its thread pools from this.
+        "PJRT_NPROC": "1",
+        "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
+        # A cache that the user has set up would fill with models that nobody runs again.
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+        # Otherwise each worker asks for three quarters of the GPU.
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+    refusals = (*REFUSALS, r"\bUNIMPLEMENTED\b")
+    usual_mode = COMPILED
+    modes = _MODES
+
+    def setup(self, is_compiled: bool) -> str:
+        return _SETUP.format(
+            platform="cuda" if self.device == "cuda" else "cpu",
+            compiled="jax.jit" if is_compiled else "lambda function: function",
+        )
+
+    def load(self) -> str:
+        # The import starts no thread. The first array does.
+        import jax
+
+        return jax.__version__
+
+    def has_cuda(self) -> bool:
+        import jax
+
+        return bool(jax.devices("cuda"))
+
+    def start(self, is_compiled: bool) -> None:
+        import jax
+
+        jax.devices()
+
+    def wait(self, results: Any) -> None:
+        for result in results:
+            result.block_until_ready()

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from diffbench.intermediary.bridge.json_text import MAX_DEPTH, Garbled, dump, parse, with_arrays
@@ -23,7 +23,6 @@ def relayed(text):
     return json.loads(dump(values.decode(received.round.evaluate.input)))
 
 
-@settings(derandomize=True)
 @given(documents)
 def test_any_document_survives_the_relay(document):
     assert relayed(json.dumps(document)) == document

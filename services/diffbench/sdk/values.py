@@ -106,8 +106,9 @@ def _decode_tensor(message: Tensor) -> NDArray[Any]:
             flat = np.array(list(message.strings), dtype=object)
         else:
             flat = np.frombuffer(message.data, np.dtype(message.dtype))
-    except (TypeError, ValueError) as error:
+        if min(shape, default=0) < 0 or math.prod(shape) != flat.size:
+            raise BadInput(f"a tensor of shape {list(shape)} holds {flat.size} elements")
+        return flat.reshape(shape)
+    # NumPy reads a dtype that holds a comma with Python's parser.
+    except (TypeError, ValueError, SyntaxError) as error:
         raise BadInput(f"malformed {message.dtype!r} tensor: {error}") from None
-    if min(shape, default=0) < 0 or math.prod(shape) != flat.size:
-        raise BadInput(f"a tensor of shape {list(shape)} holds {flat.size} elements")
-    return flat.reshape(shape)

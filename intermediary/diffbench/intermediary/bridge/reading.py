@@ -11,7 +11,7 @@ from diffbench.sdk.identity import benchmark_case, digest
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1.result_pb2 import BenchmarkCase
 
-Id = int | str
+Id = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | str
 T = TypeVar("T")
 # Some tools give a fraction. The bound is thirty years, and keeps it within 64 bits.
 Nanoseconds = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
@@ -44,7 +44,12 @@ class Evaluate(msgspec.Struct):
             given = self.input
             if isinstance(given, dict):
                 given = {key: value for key, value in given.items() if key not in _REPETITION}
-            input_id = {"sha256": digest({"json": json_text.dump(given).decode()})}
+            try:
+                text = json_text.dump(given)
+            except TypeError:
+                # An integer beyond 64 bits, which stands for a double.
+                text = json_text.dump(json_text.with_arrays(given))
+            input_id = {"sha256": digest({"json": text.decode()})}
         return benchmark_case(
             f"{self.module} {self.function} {self.description or str(input_id['sha256'])[:8]}",
             model_id={"gradbench": self.module, "function": self.function},

@@ -14,8 +14,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from diffbench.evals.fuzz.refusals import FOLDER, table_text
-from diffbench.graphs.ir import Case
-from diffbench.graphs.judge import Judge
+from diffbench.graphs.judge import GradientJudge, Judge
 from diffbench.graphs.recipe import Recipe
 from diffbench.graphs.serde import to_model
 from diffbench.graphs.surgery import extract
@@ -39,24 +38,28 @@ def open_quickest(name: str) -> Iterator[tuple[Tool, dict[str, str]]]:
         yield tool, {**defaults, **described.plainest, **described.screening}
 
 
-def verdict(tool: Tool, settings: dict[str, str], case: Case) -> Verdict:
-    source = OnnxSource(to_model(case.graph).SerializeToString(), Path())
+def verdict(tool: Tool, settings: dict[str, str], judge: Judge) -> Verdict:
+    if judge.is_vacuous:
+        return Verdict.OK
+    source = OnnxSource(to_model(judge.case.graph).SerializeToString(), Path())
     call = Call(timeout_seconds=10)
     try:
         with closing(tool.define(Module("", source, settings, False, 0), call)) as program:
-            program.evaluate("run", case.feeds, call)
+            program.evaluate(judge.function, judge.arguments, call)
     except ToolFailure as error:
         return Verdict.from_wire(error.failure.verdict)
     return Verdict.OK
 
 
-def labels(tool: Tool, settings: dict[str, str], case: Case) -> Iterator[tuple[str, Traits, bool]]:
+def labels(
+    tool: Tool, settings: dict[str, str], judge: Judge
+) -> Iterator[tuple[str, Traits, bool]]:
     """A node is refused if the nodes before it run, and with it they are refused."""
-    values, nodes = Judge(case).values, case.graph.nodes
+    case, values, nodes = judge.case, judge.values, judge.case.graph.nodes
     traits = case_traits(case, values)
     length, last = len(nodes), Verdict.OK
     while length:
-        found = verdict(tool, settings, extract(case, range(length), values))
+        found = verdict(tool, settings, judge.like(Judge(extract(case, range(length), values))))
         if found == Verdict.OK:
             break
         length, last = length - 1, found
@@ -95,17 +98,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tool")
     parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--gradients", action="store_true")
     arguments = parser.parse_args()
     samples = defaultdict(lambda: {True: [], False: []})
-    strategies = itertools.cycle([recipe.start() for recipe in RECIPES])
+    kind, strategies = Judge, itertools.cycle([recipe.start() for recipe in RECIPES])
+    if arguments.gradients:
+        # Only alone is a node sure to be differentiated.
+        kind = GradientJudge
+        strategies = itertools.repeat(Recipe(max_nodes=1).start(differentiable=True))
     with open_quickest(arguments.tool) as (tool, settings):
         described = tool.describe({})
         deadline = time.monotonic() + arguments.seconds
         for index in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()):
-            for op, traits, is_refused in labels(tool, settings, next(strategies).generate(index)):
+            judge = kind.like(Judge(next(strategies).generate(index)))
+            for op, traits, is_refused in () if judge.is_vacuous else labels(tool, settings, judge):
                 samples[op][is_refused].append(traits)
     rules = [(op, rule) for op, s in samples.items() for rule in induce(op, s[True], s[False])]
-    (FOLDER / f"{described.name}.txt").write_text(table_text(described, rules), encoding="utf-8")
+    path = FOLDER / kind.function / f"{described.name}.txt"
+    path.write_text(table_text(described, rules), encoding="utf-8")
     for is_refused, name in ((True, "refused"), (False, "ran")):
         nodes = [traits for sample in samples.values() for traits in sample[is_refused]]
         matched = sum(any(rule <= traits for _, rule in rules) for traits in nodes)

@@ -16,6 +16,7 @@ from pathlib import Path
 from benchmarks.refusals import open_quickest, verdict
 
 from diffbench.evals.fuzz.refusals import known_refusals
+from diffbench.graphs.judge import Judge
 from diffbench.graphs.recipe import Recipe
 from diffbench.graphs.serde import to_model
 
@@ -75,12 +76,14 @@ def timed(command: list[object], cores: int, folder: Path) -> tuple[str, float]:
 def write_stock_models(path: Path, seed: int, count: int) -> None:
     """Only models that TVM runs, so that the stock loop loses no time on failures."""
     with open_quickest("tvm") as (tvm, settings), open_quickest("onnxruntime") as (ort, _):
-        rules = [rule for tool in (tvm, ort) for rule in known_refusals(tool.describe({}), ())]
+        rules = [
+            rule for tool in (tvm, ort) for rule in known_refusals(tool.describe({}), "run", ())
+        ]
         strategy = Recipe(seed=seed).start(lambda traits: any(r.traits <= traits for r in rules))
         models = [
             (to_model(case.graph).SerializeToString(), list(case.feeds.values()))
             for case in map(strategy.generate, range(count))
-            if verdict(tvm, settings, case) == "ok"
+            if verdict(tvm, settings, Judge(case)) == "ok"
         ]
     path.write_bytes(pickle.dumps(models))
 

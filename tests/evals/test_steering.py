@@ -55,9 +55,9 @@ def test_one_cause_in_many_operators_covers_the_rest_until_they_pass():
 def test_the_table_of_refusals_is_doubted_on_another_release_and_for_the_focus():
     tool = DescribeResponse(id="a81b8320-48a9-442a-ab02-2971120c8765", version="0.27.0.post1")
     tool.device.name = "cpu"
-    assert {rule.op for rule in known_refusals(tool, ["LSTM"]) if not rule.wait} == {"LSTM"}
+    assert {rule.op for rule in known_refusals(tool, "run", ["LSTM"]) if not rule.wait} == {"LSTM"}
     tool.version = "99"
-    assert {rule.wait for rule in known_refusals(tool, [])} == {0}
+    assert {rule.wait for rule in known_refusals(tool, "run", [])} == {0}
 
 
 @pytest.mark.parametrize(

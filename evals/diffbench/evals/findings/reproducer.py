@@ -12,6 +12,7 @@ from diffbench.evals.findings.source import PREAMBLE, UNPACK, array_source, mode
 from diffbench.graphs.judge import Expectation
 from diffbench.graphs.serde import to_model
 from diffbench.sdk.verdicts import Verdict
+from diffbench.sdk.wire import MAX_TENSOR_BYTES
 
 _TEMPLATE = Template(files(__package__).joinpath("repro.py.template").read_text())
 # Both include importing the tool, which takes a few seconds.
@@ -20,16 +21,17 @@ _PATIENT_SECONDS = 600
 # A user's large model must not pass for a leak once its bug is fixed.
 _LEAK_GIB = 4
 _AMPLE_GIB = 64
-_MOST_BYTES_DESCRIBED = 1 << 24
 
 
 def reproducer(incident: Incident) -> str:
     backend, judge, seen = incident.backend, incident.judge, incident.seen
     graph, feeds = judge.case
-    # Only a tool that lowers models itself needs this one, and a user's may be too large to send.
-    is_small = sum(x.nbytes for x in graph.constants.values()) <= _MOST_BYTES_DESCRIBED
-    model = to_model(graph).SerializeToString() if is_small else b""
-    tool = backend.tool.describe(backend.overlay, model=model)
+    # Only a tool that lowers models itself needs the case, and a user's may not fit in a call.
+    if sum(x.nbytes for x in judge.case.leaves.values()) <= MAX_TENSOR_BYTES:
+        model = to_model(graph).SerializeToString()
+        tool = backend.tool.describe(backend.overlay, model=model, inputs=dict(feeds))
+    else:
+        tool = backend.tool.describe(backend.overlay)
     expectations = map(judge.expectation, range(len(judge.ports)))
     arguments = {"feeds": feeds} if judge.forward is judge else judge.arguments
     given = "".join(f"{name} = {_argument(value)}\n" for name, value in arguments.items())

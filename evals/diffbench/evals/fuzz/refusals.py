@@ -1,12 +1,14 @@
 """What each backend is known to refuse, so that a campaign need not spend its first hour on it.
 
-The tables hold only clean refusals, never bugs. `benchmarks/refusals.py` writes them.
+The tables hold only clean refusals, never bugs. `benchmarks/refusals.py` writes them, in a folder
+for each function.
 """
 
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from diffbench.evals.fuzz.steering import Rule
+from diffbench.graphs.judge import Judge
 from diffbench.v1.tool_pb2 import DescribeResponse
 
 FOLDER = Path(__file__).with_name("refused")
@@ -15,9 +17,14 @@ _SEPARATOR = "; "
 _TRUSTED_WAIT = 2048
 
 
-def known_refusals(tool: DescribeResponse, doubted: Collection[str]) -> Iterator[Rule]:
+def known_refusals(
+    tool: DescribeResponse, function: str, doubted: Collection[str]
+) -> Iterator[Rule]:
     """On another release, or for a `doubted` operator, each is put to the test at once."""
-    for path in FOLDER.iterdir():
+    # What a tool cannot run, it cannot differentiate either.
+    for path in (
+        path for each in sorted({Judge.function, function}) for path in FOLDER.glob(f"{each}/*")
+    ):
         header, *lines = path.read_text(encoding="utf-8").splitlines()
         if header.startswith(f"{tool.id} "):
             for op, *others in (line.split(_SEPARATOR) for line in lines):

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from diffbench.graphs.traits import Traits, notable
@@ -40,6 +41,17 @@ class Rule:
     def let_through(self) -> None:
         self.turned_away = 0
         self.wait = max(self.wait, _FIRST_WAIT) * _WAIT_GROWTH
+
+
+def turned_away(rules: Sequence[Rule]) -> bool:
+    """Whether to avoid a node that matches these rules, or else let it through to test them."""
+    for rule in rules:
+        rule.turned_away += 1
+    if any(rule.turned_away <= rule.wait for rule in rules):
+        return True
+    for rule in rules:
+        rule.let_through()
+    return False
 
 
 class Steering:

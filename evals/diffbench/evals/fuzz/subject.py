@@ -1,4 +1,4 @@
-"""One tool in a campaign: how its time is shared, and what is done about its failures."""
+"""One function of one tool in a campaign: its share of time, and what its failures lead to."""
 
 import math
 import time
@@ -28,6 +28,11 @@ _STOCK_SHARE = 0.205
 # Confirmations count toward that, but they find nothing, so new models keep a share of their own.
 _NEW_STOCK_SHARE = 0.12
 _ALTERNATIVE_SHARE = 0.04
+# torch.compile takes a thousand times what eager PyTorch does, so a share of that tool's own time
+# would never come due. A library's other mode gets this share of the job's time for each kind of
+# derivative, less a head start that spares a short campaign its first compilation.
+_OTHER_MODE_SHARE = 0.1
+_HEAD_START_SECONDS = 15
 _BACKLOG = 64
 # A generated model's tensors take kilobytes, and every job may hit the same leak at once.
 _MEMORY_LIMIT_BYTES = 2 << 30
@@ -46,14 +51,16 @@ class Subject:
     def __init__(
         self,
         tool: RemoteTool,
+        function: str,
         session: Session,
         reduce: bool,
         focus: Collection[str],
         quota: Quota,
     ) -> None:
         self.label = tool.label
+        self.function = function
         self._bugs, self._refusals = Steering(), Steering()
-        for rule in known_refusals(tool.description, doubted=focus):
+        for rule in known_refusals(tool.description, function, doubted=focus):
             self._refusals.adopt(rule)
         self.counters: Counter[str] = Counter()
         self._stock = Backend(tool, memory_limit_bytes=_MEMORY_LIMIT_BYTES)
@@ -68,6 +75,7 @@ class Subject:
         self._slower = [(self.quick.on(o), _ALTERNATIVE_SHARE / len(others)) for o in others]
         if self.quick.overlay:
             self._slower.append((self._stock, _NEW_STOCK_SHARE))
+        self._started = time.monotonic()
         self._backlog: deque[Judge] = deque(maxlen=_BACKLOG)
         self._spent_on_new_models: Counter[int] = Counter()
         self._recent_seconds: dict[frozenset[tuple[str, str]], deque[float]] = {}
@@ -85,17 +93,21 @@ class Subject:
     ) -> Incident:
         key = frozenset(backend.overlay.items())
         recent = self._recent_seconds.setdefault(key, deque(maxlen=_RECENT))
-        limit = max(_LEAST_SECONDS, _SLOWDOWN * fmean(recent)) if recent else math.inf
+        usual = fmean(recent or [0])
+        limit = max(_LEAST_SECONDS, _SLOWDOWN * usual) if recent else math.inf
         seen = replace(backend, timeout_seconds=limit, meanwhile=meanwhile).observe(judge)
-        recent.append(seen.seconds)
-        return Incident(backend, judge, seen, hang_seconds=limit / 3)
+        if not judge.is_vacuous:
+            recent.append(seen.seconds)
+        return Incident(backend, judge, seen, hang_seconds=limit / 3, usual_seconds=usual)
 
     def rules_against(self, traits: Traits) -> list[Rule]:
         return self._refusals.matches(traits) + self._bugs.matches(traits)
 
     def ran(self, judge: Judge, is_right: bool = True) -> None:
+        if judge.function != self.function or judge.is_vacuous:
+            return
         nodes = judge.case.graph.nodes
-        for node, traits in zip(nodes, judged_traits(judge), strict=True):
+        for node, traits in zip(nodes, judged_traits(judge.forward), strict=True):
             self._refusals.passed(node.op, traits)
             if is_right:
                 self._bugs.passed(node.op, traits)
@@ -151,7 +163,7 @@ class Subject:
     def hear(self, notice: Mapping[str, Any]) -> None:
         if "written" in notice:
             self._casebook.hear(notice["written"])
-        else:
+        elif notice["function"] == self.function:
             steering = self._refusals if notice["is_refusal"] else self._bugs
             steering.adopt(msgspec.convert(notice["rule"], Rule))
 
@@ -174,15 +186,17 @@ class Subject:
 
     def _is_owed(self, index: int) -> bool:
         backend, share = self._slower[index]
+        if self.function != Judge.function and not self.quick.overlay:
+            elapsed = time.monotonic() - self._started - _HEAD_START_SECONDS
+            return self._spent_on_new_models[index] / 1e9 < _OTHER_MODE_SHARE * elapsed
         too_little_stock = self.stock_nanoseconds < _STOCK_SHARE * self.nanoseconds
         too_few_models = self._spent_on_new_models[index] < share * self.nanoseconds
         return too_few_models or (too_little_stock and backend is self._stock)
 
     def _share(self, rule: Rule | None, is_refusal: bool) -> bool:
         if rule:
-            self._session.share(
-                {"tool": self.label, "is_refusal": is_refusal, "rule": msgspec.to_builtins(rule)}
-            )
+            about = {"tool": self.label, "function": self.function, "is_refusal": is_refusal}
+            self._session.share(about | {"rule": msgspec.to_builtins(rule)})
         return rule is not None
 
     def _file(self, original: Incident, minimal: Incident, is_minimal: bool) -> None:

@@ -10,7 +10,7 @@ from itertools import starmap
 from pathlib import Path
 
 from diffbench.cli import exits
-from diffbench.cli.bench import Follower, following
+from diffbench.cli.bench import Follower, connect, following
 from diffbench.cli.cluster.ranges import joined
 from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.harvest import Harvest
@@ -27,10 +27,17 @@ _COUNTS = (
     *("models", "models_compared", "models_cut", "operators", "operators_compared"),
     *("refusals", "unconfirmed"),
 )
+# Each with the package that it needs.
+_AUTODIFF_TOOLS = {"tvm": "tvm", "jax": "jax", "pytorch": "torch"}
+# A first torch.compile builds a forward and a backward kernel with a C++ compiler.
+_GRADIENT_TIMEOUT_SECONDS = 120
 
 
 def main(arguments: Namespace) -> int:
-    tools = arguments.tool or DEFAULT_TOOLS
+    eval_name, tools = "fuzz", arguments.tool or DEFAULT_TOOLS
+    if arguments.gradients:
+        eval_name, tools = "gradients", arguments.tool or _autodiff_tools(arguments)
+        arguments.timeout = arguments.timeout or _GRADIENT_TIMEOUT_SECONDS
     harvest = Harvest(arguments.out, read_known(arguments.known), any_copy=True)
     _require_writable(arguments.out)
     recipe = recipe_fields(arguments)
@@ -42,7 +49,7 @@ def main(arguments: Namespace) -> int:
     }
     seconds, jobs = 0.0, 0
     tested: list[range] = []
-    with _campaign(arguments, "fuzz", tools, options) as (bench, events), status_line() as show:
+    with _campaign(arguments, eval_name, tools, options) as (bench, events), status_line() as show:
         for event in events:
             harvest.take(event)
             seconds = event.elapsed_nanoseconds / 1e9
@@ -68,17 +75,36 @@ def main(arguments: Namespace) -> int:
                 **{name: int(counters[name]) for name in _COUNTS},
                 "decided": counters["elements_decided"] / (counters["elements"] or 1),
                 "stock_share": counters["stock_nanoseconds"] / screened if screened else 1.0,
+                **(_derivative_fields(tools, counters) if arguments.gradients else {}),
                 "findings": harvest.findings,
             }
         )
     else:
         harvest.say_table()
         say(_summary(counters, len(harvest.findings), seconds))
+        for tool in tools if arguments.gradients else ():
+            say(f"{tool}: {counted(counters[f'gradient of {tool}'], 'operator')} differentiated")
     bench.raise_if_failed()
     if bench.interrupted:
         return harvest.exit_status or exits.INTERRUPTED
-    _require_coverage(arguments, counters, bool(harvest.findings))
+    _require_coverage(arguments, tools, counters, bool(harvest.findings))
     return harvest.exit_status
+
+
+def _autodiff_tools(arguments: Namespace) -> list[str]:
+    if not arguments.remote:
+        return [name for name, package in _AUTODIFF_TOOLS.items() if find_spec(package)]
+    with connect(arguments) as client:
+        served = client.tools
+    return [name for name in _AUTODIFF_TOOLS if name in served] or ["tvm"]
+
+
+def _derivative_fields(tools: Sequence[str], counters: Counter[str]) -> dict[str, object]:
+    functions = ("gradient", "tangent")
+    return {
+        "nonzero": counters["elements_nonzero"] / (counters["elements"] or 1),
+        "tools": {t: {f: int(counters[f"{f} of {t}"]) for f in functions} for t in tools},
+    }
 
 
 @contextmanager
@@ -103,19 +129,29 @@ def _campaign(
         yield bench, events
 
 
-def _require_coverage(arguments: Namespace, counters: Counter[str], found_any: bool) -> None:
+def _require_coverage(
+    arguments: Namespace, tools: Sequence[str], counters: Counter[str], found_any: bool
+) -> None:
     """A campaign that never reached what it was asked about must not pass for a clean one."""
     listed = arguments.ops if arguments.ops not in (None, "all", "gendice") else ""
     focus = _names(",".join(arguments.focus or ()))
     missed = [op for op in dict.fromkeys(focus + _names(listed)) if not counters[f"compared {op}"]]
-    if not counters["operators_compared"]:
-        problem = "no operator was compared on every tool"
+    # Each tool differentiates its own part of a model, so one that cannot leaves the others be.
+    scope = "any" if arguments.gradients else "every"
+    idle = [t for t in tools if arguments.gradients and not counters[f"gradient of {t}"]]
+    is_empty = (
+        len(idle) == len(tools) if arguments.gradients else not counters["operators_compared"]
+    )
+    if is_empty:
+        problem = f"no operator was compared on {scope} tool"
     elif missed:
-        problem = f"never compared on every tool: {', '.join(missed)}"
+        problem = f"never compared on {scope} tool: {', '.join(missed)}"
+    elif idle:
+        problem = f"no operator was compared on {' or '.join(idle)}"
     else:
         return
     problem += " (a tool refuses or fails, or the campaign was too short)"
-    if not found_any and (not counters["operators_compared"] or set(focus) & set(missed)):
+    if not found_any and (is_empty or set(focus) & set(missed)):
         raise BadInput(problem)
     complain(problem)
 

@@ -36,7 +36,8 @@ def main(arguments: Namespace) -> int:
 
 @contextmanager
 def _bench(arguments: Namespace) -> Iterator[str]:
-    evals = [*plugins.installed("eval"), *["fuzz"] * ((arguments.jobs or cores()) - 1)]
+    further_jobs = (arguments.jobs or cores()) - 1
+    evals = [*plugins.installed("eval"), *["fuzz", "gradients"] * further_jobs]
     tools = arguments.tool or [*DEFAULT_TOOLS, "manual"]
     terms = {"database": arguments.db, "address": arguments.listen, "dialect": arguments.dialect}
     with with_dashboard(arguments.dashboard, evals, tools, **terms) as client:

@@ -65,6 +65,8 @@ def _fuzz(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--no-reduce", action="store_true", help="cut out failing nodes, but do not simplify them"
     )
+    about = "test derivatives (default tools: tvm, and jax and pytorch if they are installed)"
+    parser.add_argument("--gradients", action="store_true", help=about)
     about = "spread the campaign over the workers of this Dask scheduler, such as tls://HOST:8786"
     parser.add_argument("--scheduler", metavar="ADDRESS", help=about)
 

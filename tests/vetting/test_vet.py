@@ -165,6 +165,8 @@ FAULTS = [
     ("reflection", "UNIMPLEMENTED", {"services": ["health"]}),
     ("hello", "gave '2.25'", {"Evaluate": output(str, calling("square"))}),
     ("hello", "neither", {"Evaluate": edited(lambda r: r.ClearField("output"), calling("square"))}),
+    ("hello", "INTERNAL", {"Define": instead("INTERNAL", lambda r: r.module.name == "hello")}),
+    ("unknown-module", "UNKNOWN", {"Define": instead("UNKNOWN", lambda r: r.module.name)}),
     ("lse", "gave", {"Evaluate": output(lambda x: x.byteswap(), has_input("min_runs"))}),
     ("onnx", "gave", {"Evaluate": output(lambda outputs: outputs[::-1], calling("run"))}),
     ("unknown-module", "NOT_FOUND", {"Define": instead("NOT_FOUND", unknown)}),
@@ -242,6 +244,8 @@ FAULTS = [
 def test_a_fault_breaks_its_own_rule_and_no_other(rule, words, server, monkeypatch):
     # Enough to show the refusal of gRPC's default limit, and quicker to send.
     monkeypatch.setattr(calls, "_LARGE_BYTES", 16 << 20 if rule == "large-message" else 1)
+    if rule == "deadline":
+        monkeypatch.setattr(calls, "_LONG_SECONDS", 0.5)
     # The hang-up ends the wait, however late a busy machine makes it.
     monkeypatch.setattr(description, "_PINGING_SECONDS", 60)
     with serving(**server) as address:
@@ -330,6 +334,17 @@ def test_the_command_says_what_is_wrong_and_what_to_do(cli):
 def test_the_command_names_the_token_that_it_lacks(cli):
     with serving(Describe=instead("UNAUTHENTICATED")) as address:
         assert "DIFFBENCH_PEER_TOKEN" in cli.refusal("vet", "--tool", f"grpc://{address}")
+
+
+def test_a_program_that_does_not_exist_is_bad_input(cli):
+    assert cli.refusal("vet", "--tool", "./absent --flag").endswith("there is no program ./absent")
+
+
+def test_each_replica_is_vetted_on_its_own(cli):
+    with serving() as sound, serving(services=["health"]) as faulty:
+        tools = cli.json("vet", "--tool", f"grpc://{sound},{faulty}?opt=off", status=1)["tools"]
+    broken = {t["tool"]: [r["rule"] for r in t["rules"] if r["status"] == "broken"] for t in tools}
+    assert broken == {f"grpc://{sound}?opt=off": [], f"grpc://{faulty}?opt=off": ["reflection"]}
 
 
 def test_our_own_tools_keep_to_the_protocol(cli):

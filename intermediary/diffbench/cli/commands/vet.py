@@ -1,5 +1,6 @@
 """`diffbench vet`."""
 
+import shutil
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
@@ -9,15 +10,17 @@ from diffbench.sdk import access, wire  # isort: skip  (quietens gRPC, so it com
 
 from diffbench.cli import exits
 from diffbench.cli.output import say, say_json
-from diffbench.intermediary.launcher import check_labels, local_tool
+from diffbench.intermediary.launcher import local_tool
 from diffbench.intermediary.vetting.rules import RULES, Ruling, vet
+from diffbench.sdk import plugins
+from diffbench.sdk.errors import BadInput
 from diffbench.sdk.specs import parse_tool
 
 
 def main(arguments: Namespace) -> int:
-    check_labels([], arguments.tool)
+    labels = [each for label in arguments.tool for each in _services(label)]
     found: dict[str, list[Ruling]] = {}
-    for label in dict.fromkeys(arguments.tool):
+    for label in dict.fromkeys(labels):
         rulings = _rulings(label, arguments)
         found[label] = list(rulings if arguments.json else _shown(label, rulings))
     if arguments.json:
@@ -25,6 +28,17 @@ def main(arguments: Namespace) -> int:
         say_json({"tools": tools})
     is_broken = any(ruling.status == "broken" for each in found.values() for ruling in each)
     return exits.FAULT if is_broken else exits.CLEAN
+
+
+def _services(label: str) -> list[str]:
+    """Replicas are vetted one by one. Raises BadInput for a tool that cannot be started."""
+    spec = parse_tool(label)
+    if spec.address:
+        return [label.replace(spec.address, one, 1) for one in spec.address.split(",")]
+    command = plugins.command_of("tool", spec.service)
+    if command and not shutil.which(command[0]):
+        raise BadInput(f"cannot use tool {label}: there is no program {command[0]}")
+    return [label]
 
 
 def _rulings(label: str, arguments: Namespace) -> Iterator[Ruling]:

@@ -21,6 +21,7 @@ from diffbench.sdk import values
 from diffbench.sdk.metric_names import MAIN_TIMINGS
 from diffbench.v1 import tool_pb2 as pb
 
+_NO_MODULE = pb.Module(name="no_such_module")
 _NO_HANDLE = "no-such-handle"
 # Four times gRPC's usual limit, and above lse's largest default input.
 _LARGE_BYTES = 16 << 20
@@ -46,7 +47,7 @@ def module(sample: Sample, probe: Probe) -> None:
         raise Skipped(str(error)) from None
     except Status as error:
         # The wrong way to lack a module is for `unknown_module` to report.
-        if sample is ONNX or error.code not in (Code.NOT_FOUND, Code.INVALID_ARGUMENT):
+        if sample is ONNX or error.code != _status_of_an_unknown_module(probe):
             raise
         raise Skipped(str(error)) from None
     try:
@@ -56,9 +57,18 @@ def module(sample: Sample, probe: Probe) -> None:
     probe.working.append(sample)
 
 
+def _status_of_an_unknown_module(probe: Probe) -> Code | None:
+    try:
+        with suppress(Failed):
+            probe.define(_NO_MODULE)
+    except Status as error:
+        return error.code
+    return None
+
+
 def unknown_module(probe: Probe) -> None:
     with refusal("a module that does not exist", Failed):
-        probe.define(pb.Module(name="no_such_module"))
+        probe.define(_NO_MODULE)
 
 
 def unknown_function(probe: Probe) -> None:

@@ -63,6 +63,8 @@ def schema_of(op: str, opset: int) -> Schema | None:
         return None
     if found.deprecated:
         return None
+    if found.since_version != opset:
+        return schema_of(op, found.since_version)
     inputs, outputs = tuple(map(_slot, found.inputs)), tuple(map(_slot, found.outputs))
     variables = [slot.variable for slot in inputs]
     return Schema(
@@ -103,10 +105,12 @@ def is_setting(op: str, opset: int, index: int) -> bool:
 
 
 def _slot(formal: defs.OpSchema.FormalParameter) -> Slot:
+    # Each reading of the attribute copies a set out of C++.
+    types = formal.types
     return Slot(
         formal.name,
         formal.type_str,
-        tuple(dtype for name, dtype in _DTYPES.items() if name in formal.types),
+        tuple(dtype for name, dtype in _DTYPES.items() if name in types),
         formal.option == defs.OpSchema.FormalParameterOption.Optional,
         "scalar" in formal.description.lower(),
     )

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS ?= protos
 
-.PHONY: fuzz test test-examples test-online test-pytorch lint protos check-protos constraints
+.PHONY: fuzz test test-compose test-examples test-online test-pytorch lint protos check-protos constraints
 
 # Exit status 1 means that the campaign found bugs, which is what this target is for.
 fuzz: $(VENV)/.base
@@ -11,6 +11,10 @@ fuzz: $(VENV)/.base
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2
+
+# Builds the images, and tests the stack of compose.yaml on a Docker engine.
+test-compose: $(VENV)/.dev
+	$(BIN)/pytest -rs tests/compose
 
 # The tool in Rust needs cargo, and the commands of docs/clients.md need grpcurl.
 test-examples: $(VENV)/.dev

@@ -214,7 +214,9 @@ def test_a_bare_tool_gets_one_shots_in_steps_and_blobs_inline(start):
     assert not servicer.live
 
 
-def test_a_service_that_goes_away_is_not_held_against_the_tool(start):
+def test_a_service_that_goes_away_is_not_held_against_the_tool(start, monkeypatch):
+    monkeypatch.setenv("DIFFBENCH_OUTAGE_SECONDS", "0.2")
+
     def body(session):
         server.stop(None).wait()
         session.tools[0].define(tool_pb2.Module(name="m"))

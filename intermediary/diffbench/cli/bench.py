@@ -82,7 +82,13 @@ class Follower:
         whole_rounds: bool = False,
     ) -> Iterator[Event]:
         run = self.client.run(
-            eval_name, tools, options, jobs=jobs, whole_rounds=whole_rounds, **self._terms
+            eval_name,
+            tools,
+            options,
+            jobs=jobs,
+            whole_rounds=whole_rounds,
+            on_note=note,
+            **self._terms,
         )
         yield from self.follow(run, run.stop)
 

@@ -30,7 +30,22 @@ from diffbench.sdk.errors import BadInput, first_line
 # Several runs may share the file, and each holds its lock for milliseconds.
 _LOCK_WAIT_SECONDS = 60
 _POSTGRESQL = ("postgresql", "postgres", "postgresql+psycopg")
-_CONNECT_SECONDS = 10
+# The URL may override these. With them, a server that vanishes is noticed in 20 s, not in hours.
+_TIME_LIMITS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "5",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "20000",
+}
+# Compiling one of our queries outlasts running it. And the server must notice that we have
+# vanished, or it would keep the locks that our next attempt needs.
+_SESSION = {
+    "jit": "off",
+    "tcp_keepalives_idle": "5",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+}
 # Any number, so long as every version of diffbench uses the same.
 _MIGRATION_LOCK = 0x64696666
 # Far below either database's limit on the parameters of a statement.
@@ -52,6 +67,12 @@ def open_database(location: str) -> Engine:
         cause = first_line(getattr(error, "orig", error))
         raise BadInput(f"cannot open the store {url.database or url.host}: {cause}") from None
     return engine
+
+
+def is_outage(error: DBAPIError) -> bool:
+    """Whether PostgreSQL is out of reach, stopping or starting. A failed connection has no code."""
+    code = getattr(error.orig, "sqlstate", "")
+    return error.connection_invalidated or (code is None and isinstance(error, OperationalError))
 
 
 @cache
@@ -85,7 +106,7 @@ def _url(location: str) -> URL:
         if location.count("@") > 1:
             raise BadInput("the store's URL has more than one @; write those in a password as %40")
         url = url.set(drivername="postgresql+psycopg")
-        return url.set(query={"connect_timeout": str(_CONNECT_SECONDS), **url.query})
+        return url.set(query={**_TIME_LIMITS, **url.query})
     if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
         raise BadInput(f"the store must be a SQLite file or PostgreSQL, as in {_EXAMPLES}")
     return url
@@ -110,13 +131,11 @@ def _engine(url: URL) -> Engine:
 
 
 def _tune_session(connection: Any, record: object) -> None:
-    """Commits wait for no disk, as on SQLite. Compiling one of our queries outlasts running it.
-
-    A setting that the server's owner or the URL has chosen stays.
-    """
+    """A setting that the server's owner or the URL has chosen stays."""
     connection.execute(
-        "SELECT set_config(name, 'off', false) FROM pg_settings "
-        "WHERE name IN ('synchronous_commit', 'jit') AND source = 'default'"
+        "SELECT set_config(name, %s::jsonb ->> name, false) FROM pg_settings "
+        "WHERE name = ANY(%s) AND source = 'default'",
+        (orjson.dumps(_SESSION).decode(), list(_SESSION)),
     )
     connection.commit()
 

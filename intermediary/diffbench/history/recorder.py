@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Table, insert, select, update
 
@@ -36,6 +36,14 @@ _ADD_RESULTS = insert(tables.results).inline()
 _VERDICTS = {verdict.wire: verdict for verdict in Verdict}
 
 
+class Mark(NamedTuple):
+    """How far a recorder has come. Set it back to write a lost transaction again."""
+
+    events: int = 0
+    # The workloads whose bytes have been remembered.
+    proven: frozenset[str] = frozenset()
+
+
 class Recorder:
     def __init__(self, started: RunStarted) -> None:
         self._started = started
@@ -45,11 +53,11 @@ class Recorder:
         self._machine = machine_id(started.machine)
         self._tools = {t.label: (tool_identifiers(t), t.description.version) for t in started.tools}
         self._standings = Standings(started)
-        self._position = 0
+        self.mark = Mark()
         # Most runs continue old series, and are spared a statement for each result.
         self._stored_series: set[str] = set()
         # By workload, the cases whose bytes are to be remembered at their first result.
-        self._unproven = {
+        self._claimed = {
             keys_of(decode_struct(case.identifiers), "").workload: case
             for case in started.cases
             if case.contents
@@ -105,7 +113,7 @@ class Recorder:
         """Also stores what an event implies: a finding, or a run's outcome and final counts."""
         if results:
             self._add_results(connection, results)
-        rows = []
+        rows: list[Row] = []
         for event in events:
             self._standings.take(event)
             if event.HasField("finding"):
@@ -114,10 +122,14 @@ class Recorder:
                 event = Event(elapsed_nanoseconds=stamp, finding=bare(event.finding))
             elif event.HasField("finished"):
                 self._finish(connection, event.finished)
-            self._position += 1
-            serialized = event.SerializeToString()
-            rows.append({"run_id": self._id, "position": self._position, "event": serialized})
+            position, serialized = self.mark.events + len(rows) + 1, event.SerializeToString()
+            rows.append({"run_id": self._id, "position": position, "event": serialized})
         connection.execute(_ADD_EVENTS, rows)
+        self.mark = self.mark._replace(events=self.mark.events + len(rows))
+
+    def is_stored(self, connection: Connection, mark: Mark) -> bool:
+        event = select(tables.events.c.position).filter_by(run_id=self._id, position=mark.events)
+        return connection.scalar(event) is not None
 
     def count(self, connection: Connection, counters: Mapping[str, float]) -> None:
         run = update(tables.runs).filter_by(id=self._id)
@@ -160,8 +172,10 @@ class Recorder:
 
     def _add_results(self, connection: Connection, results: Sequence[Result]) -> None:
         series, rows = zip(*map(self.rows_of, results), strict=True)
-        proven = (self._unproven.pop(row["workload_key"], None) for row in series)
-        contents.remember(connection, [case for case in proven if case is not None])
+        workloads = {row["workload_key"] for row in series}
+        if proven := (workloads & self._claimed.keys()) - self.mark.proven:
+            contents.remember(connection, [self._claimed[key] for key in sorted(proven)])
+            self.mark = self.mark._replace(proven=self.mark.proven | proven)
         new = {row["id"]: row for row in series if row["id"] not in self._stored_series}
         _add_new(connection, tables.series, new)
         connection.execute(_ADD_RESULTS, rows)

@@ -1,14 +1,16 @@
 """Writes and reads runs. Each write is one transaction, so a kill loses nothing finished."""
 
+import os
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from sqlalchemy import Connection, func, select
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from diffbench.history import moments, tables
-from diffbench.history.database import open_database
+from diffbench.history.database import is_outage, open_database
 from diffbench.history.keys import Grouping, Rules
 from diffbench.history.recorder import Recorder, Result
 from diffbench.sdk.errors import BadInput, BenchFailure, NotFound, first_line
@@ -19,13 +21,27 @@ from diffbench.v1.intermediary_pb2 import Event, RoundRecord, RunStarted, Stored
 from diffbench.v1.result_pb2 import BenchmarkCase, Finding, Outcome
 from diffbench.v1.value_pb2 import Struct
 
+_RETRY_SECONDS = 0.2
+
 
 class Store:
     """Any thread may use it. A reader takes no lock, and waits for no writer."""
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, outage_seconds: float = 0) -> None:
+        """A run's write waits `outage_seconds` for a server that has gone away."""
         self._engine = open_database(location)
         self._grouping = Grouping()
+        self._outage_seconds = outage_seconds
+        self._away_since: float | None = None
+        # A thread reads and renders inside this, which an intermediary makes wait while it times a
+        # round. With `is_handed=True`, it carries on the work of a thread that is inside already.
+        self.turn: Callable[..., AbstractContextManager[None]] = lambda **_: nullcontext()
+
+    @property
+    def identity(self) -> str:
+        """The same however its location was spelled. It holds no password."""
+        url = self._engine.url
+        return os.path.realpath(url.database or "") if self._engine.name == "sqlite" else str(url)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -51,17 +67,45 @@ class Store:
     def add_run(self, started: RunStarted, options: Struct) -> Recorder:
         """Also stores the first event. One thread at a time may use what it returns."""
         recorder = Recorder(started)
-        with self.writing() as connection:
-            recorder.begin(connection, options)
+        self._record(recorder, lambda connection: recorder.begin(connection, options))
         return recorder
 
     def add_events(self, run: Recorder, events: Sequence[Event], result: Result | None) -> None:
-        with self.writing() as connection:
-            run.add(connection, events, [result] if result else [])
+        self._record(
+            run, lambda connection: run.add(connection, events, [result] if result else [])
+        )
+
+    def _record(self, run: Recorder, write: Callable[[Connection], object]) -> None:
+        """Writes exactly once. A commit whose answer was lost may have taken effect."""
+        before, sent = run.mark, None
+        while True:
+            try:
+                with self._engine.connect() as connection:
+                    if sent and run.is_stored(connection, sent):
+                        run.mark = sent
+                    else:
+                        run.mark = before
+                        write(connection)
+                        sent = run.mark
+                        connection.commit()
+                self._away_since = None
+                return
+            except DBAPIError as error:
+                # The lost commit may also land between our look and our write.
+                is_overtaken = sent and isinstance(error, IntegrityError)
+                if not ((is_overtaken or is_outage(error)) and self._may_wait()):
+                    raise _failure("write to", error) from None
+            time.sleep(_RETRY_SECONDS)
+
+    def _may_wait(self) -> bool:
+        """All runs share one wait, since their writes queue behind one another."""
+        self._away_since = self._away_since or time.monotonic()
+        return time.monotonic() < self._away_since + self._outage_seconds
 
     def set_counters(self, run: Recorder, counters: Mapping[str, float]) -> None:
         with self.writing() as connection:
             run.count(connection, counters)
+        self._away_since = None
 
     def grouping(self) -> Grouping:
         """The present rules. They are applied once to each stored series, and never stored."""

@@ -9,8 +9,10 @@ from typing import Any
 import grpc
 
 from diffbench.intermediary import records
+from diffbench.intermediary.gate import Gate
 from diffbench.intermediary.journal import Journal
 from diffbench.intermediary.patience import Patience
+from diffbench.intermediary.registry import Peer
 from diffbench.intermediary.tool_link import ToolLink
 from diffbench.sdk import blobs, wire
 from diffbench.sdk.errors import BenchFailure
@@ -51,6 +53,7 @@ class Job:
         tools: Mapping[str, ToolLink],
         journal: Journal,
         store: blobs.BlobStore,
+        lull: Gate,
         share: Callable[["Job", Struct], None],
     ) -> None:
         self._name = f"eval {definition.name}"
@@ -63,6 +66,7 @@ class Job:
         self._tools = tools
         self._journal = journal
         self._blobs = store
+        self._lull = lull
         self._share = share
         self._records: dict[int, RoundRecord] = {}
         # By tool and handle.
@@ -78,8 +82,8 @@ class Job:
         self.send(ToEval(stop=pb.Stop()))
         self._stopped.set()
 
-    async def run(self, target: str) -> None:
-        async with wire.aio_channel(target) as channel:
+    async def run(self, peer: Peer) -> None:
+        async with wire.aio_channel(peer.target, peer.token, wire.KEEPALIVE) as channel:
             stream = EvalServiceStub(channel).Evaluate()
             async with asyncio.TaskGroup() as tasks:
                 writer = tasks.create_task(self._write(stream))
@@ -120,12 +124,16 @@ class Job:
     ) -> None:
         async for message in stream:
             self._patience.renew()
+            if self._journal.feed.is_full:
+                with self._patience.paused():
+                    await self._journal.feed.drain()
             match kind := message.WhichOneof("kind"):
                 case "finding" | "report" | "notice" if self._is_driven:
                     event = Event(job=self._index, **{kind: getattr(message, kind)})
-                    self._journal.events.put_nowait(event)
+                    self._journal.feed.put(event)
                 case "round":
-                    await self._journal.make_way()
+                    with self._patience.paused():
+                        await self._journal.make_way()
                     tasks.create_task(self._relay(message.round))
                 case "analysis":
                     await self._analyse(message.analysis)
@@ -134,13 +142,15 @@ class Job:
                 case "progress":
                     self._journal.progress(self._index, dict(message.progress.counters))
                 case "report":
-                    await self._journal.add(Event(report=message.report))
+                    with self._patience.paused():
+                        await self._journal.add(Event(report=message.report))
                 case "notice":
                     self._share(self, message.notice)
                 case "fetch":
                     self._outbox.put_nowait(message.fetch.digest)
                 case "end":
-                    await self._journal.flush()
+                    with self._patience.paused():
+                        await self._journal.flush()
                     return
         raise BenchFailure(f"{self._name} hung up before its end")
 
@@ -152,10 +162,12 @@ class Job:
         reply = message.reply
         try:
             with self._patience.paused():
-                await self._tools[round_.tool].relay(round_, reply)
+                is_timed = self._mode == pb.MODE_TIMED
+                async with self._lull.turn(is_alone=True) if is_timed else contextlib.nullcontext():
+                    await self._tools[round_.tool].relay(round_, reply)
         except BenchFailure:
             if is_logged:
-                self._log(round_, reply, unanswered=True)
+                self._log(round_, pb.Reply(), unanswered=True)
             raise
         if is_logged:
             self._log(round_, reply)

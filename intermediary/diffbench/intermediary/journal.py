@@ -4,15 +4,19 @@ import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from diffbench.history.recorder import Recorder, Result
 from diffbench.history.store import Store
+from diffbench.intermediary.feed import Feed
 from diffbench.intermediary.ledger import Ledger
+from diffbench.intermediary.patience import outage_seconds, remarking
 from diffbench.intermediary.records import result_of
 from diffbench.sdk import machine
+from diffbench.sdk.errors import BenchFailure
 from diffbench.sdk.verdicts import SEVERITY, Verdict
 from diffbench.v1 import result_pb2 as pb
 from diffbench.v1.eval_pb2 import Progress
@@ -27,6 +31,8 @@ _COUNTERS_SECONDS = 1
 _PULSE_SECONDS = 10
 # A result with no more is stored in about the time that the next request takes to reach its tool.
 _BRIEF_SAMPLES = 1000
+# Leaves room for the last attempt to connect, and for the writes of other runs.
+_WRITE_SECONDS = 30
 
 
 class Journal:
@@ -35,7 +41,7 @@ class Journal:
 
     def __init__(self, store: Store, writer: Executor) -> None:
         """`writer` has one thread, which keeps the store's writes in order."""
-        self.events: asyncio.Queue[Event] = asyncio.Queue()
+        self.feed = Feed()
         self._store = store
         self._writer = writer
         self._start = time.perf_counter_ns()
@@ -44,20 +50,22 @@ class Journal:
         self._writes: deque[asyncio.Future[None]] = deque()
         self._ledger = Ledger()
         self._counters: dict[int, Mapping[str, float]] = {}
-        self._counting: asyncio.TimerHandle | None = None
+        self._counting: Future[None] | None = None
+        self._count_by = time.monotonic() + _PULSE_SECONDS
         self._outcomes = {pb.OUTCOME_SUCCESS}
 
     def note(self, outcome: pb.Outcome.ValueType) -> None:
         self._outcomes.add(outcome)
 
     async def start(self, started: RunStarted, options: Struct) -> None:
-        """Adds the time and the place. Raises BadInput if the store refuses the run."""
+        """Adds the time, and the place if none is given. Raises BadInput if the store refuses."""
         started.started_at = datetime.now(UTC).isoformat()
-        started.machine.CopyFrom(machine.describe())
+        if not started.HasField("machine"):
+            started.machine.CopyFrom(machine.describe())
         self._start = time.perf_counter_ns()
-        self._recorder = await asyncio.shield(self._write(self._store.add_run, started, options))
-        self._pulse = asyncio.get_running_loop().call_later(_PULSE_SECONDS, self._beat)
-        self.events.put_nowait(Event(started=started))
+        self._recorder = await self._stored(self._write(self._store.add_run, started, options))
+        self._beat()
+        self.feed.put(Event(started=started))
 
     async def add(self, event: Event) -> None:
         self._held.append((self._stamped(event), event))
@@ -97,14 +105,11 @@ class Journal:
     def progress(self, job: int, counters: Mapping[str, float]) -> None:
         """Not logged. The store has only the latest totals, and nobody waits for their write."""
         self._counters[job] = counters
-        if not self._counting:
-            self._counting = asyncio.get_running_loop().call_later(_COUNTERS_SECONDS, self._count)
-        self.events.put_nowait(self._stamped(Event(progress=Progress(counters=self._totals()))))
+        self._count_by = 0
+        self.feed.put(self._stamped(Event(progress=Progress(counters=self._totals()))))
 
     async def finish(self, message: str) -> None:
         self._pulse.cancel()
-        if self._counting:
-            self._counting.cancel()
         finished = RunFinished(
             outcome=min(self._outcomes, key=SEVERITY.index),
             message=message,
@@ -114,12 +119,12 @@ class Journal:
         await self.add(Event(finished=finished))
 
     def _beat(self) -> None:
-        self._pulse = asyncio.get_running_loop().call_later(_PULSE_SECONDS, self._beat)
-        self._writer.submit(self._store.set_counters, self._recorder, self._totals())
-
-    def _count(self) -> None:
-        self._counting = None
-        self._writer.submit(self._store.set_counters, self._recorder, self._totals())
+        self._pulse = asyncio.get_running_loop().call_later(_COUNTERS_SECONDS, self._beat)
+        # While the store is away, writes must not pile up.
+        if time.monotonic() >= self._count_by and (not self._counting or self._counting.done()):
+            self._count_by = time.monotonic() + _PULSE_SECONDS - _COUNTERS_SECONDS
+            totals = self._totals()
+            self._counting = self._writer.submit(self._store.set_counters, self._recorder, totals)
 
     def _totals(self) -> dict[str, float]:
         totals: Counter[str] = Counter()
@@ -139,7 +144,7 @@ class Journal:
         def publish(write: asyncio.Future[None]) -> None:
             """A client hears of nothing that is not stored yet."""
             for _, streamed in () if write.exception() else held:
-                self.events.put_nowait(streamed)
+                self.feed.put(streamed)
 
         events = [stored for stored, _ in held]
         write = self._write(self._store.add_events, self._recorder, events, result)
@@ -149,7 +154,16 @@ class Journal:
     async def _settle(self) -> None:
         """Raises what a write raised, once."""
         while self._writes:
-            await asyncio.shield(self._writes.popleft())
+            await self._stored(self._writes.popleft())
+
+    async def _stored(self, write: asyncio.Future[T]) -> T:
+        """The store gives up by itself on a server that is gone, but not on one that is frozen."""
+        if not write.done():
+            with remarking(partial(self.feed.note, "Waiting for the store.")):
+                await asyncio.wait([write], timeout=(limit := outage_seconds() + _WRITE_SECONDS))
+            if not write.done():
+                raise BenchFailure(f"cannot write to the store: no answer in {limit:g} s")
+        return write.result()
 
     def _write(self, write: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         return asyncio.wrap_future(self._writer.submit(write, *arguments))

@@ -1,8 +1,9 @@
 """The intermediary's gRPC service."""
 
 import asyncio
+import os
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import (
     AbstractContextManager,
@@ -12,6 +13,7 @@ from contextlib import (
     nullcontext,
     suppress,
 )
+from functools import partial
 from typing import Any, TypeVar
 
 from diffbench.sdk import wire  # isort: skip  (quietens gRPC, so it comes first)
@@ -24,10 +26,12 @@ from grpc_reflection.v1alpha import reflection
 from diffbench.history import importing, messages, rules
 from diffbench.history.comparison.differences import compare
 from diffbench.history.store import Store
+from diffbench.intermediary.gate import Gate, HostLock
+from diffbench.intermediary.patience import outage_seconds
 from diffbench.intermediary.recording import Recording
 from diffbench.intermediary.registry import NotRegistered, Registry
+from diffbench.intermediary.replicas import UnfitTool, is_running
 from diffbench.intermediary.run import Bench, Run
-from diffbench.intermediary.tool_link import UnfitTool
 from diffbench.sdk.blobs import BlobStore
 from diffbench.sdk.errors import BadInput, BenchFailure, NotFound
 from diffbench.sdk.token_guard import aio_guards
@@ -43,22 +47,31 @@ _AnyRun = Run | Recording
 
 _SERVICE = "diffbench.v1.IntermediaryService"
 _DEFAULT_RUNS = 100
+_ROLL_CALL_SECONDS = 1
+MAX_RUNS = 256
+# An import is one transaction, so it is held in memory until its last part has come.
+MAX_IMPORT_BYTES = 1 << 30
 
 
 class IntermediaryServicer(rpc.IntermediaryServiceServicer):
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._live: dict[str, tuple[_AnyRun, asyncio.Task[None]]] = {}
+        self._importing = 0
 
     async def Run(self, request: pb.RunRequest, context: Context) -> AsyncIterator[pb.RunResponse]:
-        async for event in self._events(Run(self._bench, request), context):
-            yield pb.RunResponse(event=event)
+        async for item in self._follow(Run(self._bench, request), context):
+            if not isinstance(item, str):
+                yield pb.RunResponse(event=item)
+            elif request.notes:
+                yield pb.RunResponse(note=item)
 
     async def RecordRun(
         self, request_iterator: AsyncIterator[pb.RecordRunRequest], context: Context
     ) -> AsyncIterator[pb.RecordRunResponse]:
-        async for event in self._events(Recording(self._bench, request_iterator), context):
-            yield pb.RecordRunResponse(event=event)
+        async for item in self._follow(Recording(self._bench, request_iterator), context):
+            if not isinstance(item, str):
+                yield pb.RecordRunResponse(event=item)
 
     async def StopRun(self, request: pb.StopRunRequest, context: Context) -> pb.StopRunResponse:
         with suppress(NotFound):
@@ -74,14 +87,18 @@ class IntermediaryServicer(rpc.IntermediaryServiceServicer):
         self, request: pb.IntermediaryServicePutBlobRequest, context: Context
     ) -> pb.IntermediaryServicePutBlobResponse:
         async with _statuses(context):
-            received = await asyncio.to_thread(self._bench.blobs.put, request.chunk)
+            received = await self._chore(self._bench.blobs.put, request.chunk)
         return pb.IntermediaryServicePutBlobResponse(received=received)
 
     async def ListServices(
         self, request: pb.ListServicesRequest, context: Context
     ) -> pb.ListServicesResponse:
         registry = self._bench.registry
-        return pb.ListServicesResponse(evals=sorted(registry.evals), tools=sorted(registry.tools))
+        optional = [label for label in registry.tools if label in registry.advice]
+        running = (is_running(registry.tools[label], _ROLL_CALL_SECONDS) for label in optional)
+        answers = dict(zip(optional, await asyncio.gather(*running), strict=True))
+        tools = [label for label in sorted(registry.tools) if answers.get(label, True)]
+        return pb.ListServicesResponse(evals=sorted(registry.evals), tools=tools)
 
     async def ListRuns(self, request: pb.ListRunsRequest, context: Context) -> pb.ListRunsResponse:
         limit = request.limit if request.limit > 0 else _DEFAULT_RUNS
@@ -90,29 +107,41 @@ class IntermediaryServicer(rpc.IntermediaryServiceServicer):
     async def ReadLog(
         self, request: pb.ReadLogRequest, context: Context
     ) -> AsyncIterator[pb.ReadLogResponse]:
-        for event in await self._ask(context, Store.events, request.run_id):
+        async for event in self._each(context, Store.events, request.run_id):
             yield pb.ReadLogResponse(event=event)
 
     async def ListResults(
         self, request: pb.ListResultsRequest, context: Context
     ) -> AsyncIterator[pb.ListResultsResponse]:
-        for result in await self._ask(context, Store.results, request.run_id):
+        async for result in self._each(context, Store.results, request.run_id):
             yield result
 
     async def ListFindings(
         self, request: pb.ListFindingsRequest, context: Context
     ) -> AsyncIterator[pb.ListFindingsResponse]:
         query = Store.findings
-        for finding in await self._ask(context, query, request.run_id, request.with_artifacts):
+        async for finding in self._each(context, query, request.run_id, request.with_artifacts):
             yield pb.ListFindingsResponse(finding=finding)
 
     async def ImportRun(
         self, request_iterator: AsyncIterator[pb.ImportRunRequest], context: Context
     ) -> pb.ImportRunResponse:
-        parts = [part async for part in request_iterator]
-        events = [event for part in parts for event in part.events]
-        results = [result for part in parts for result in part.results]
-        return await self._ask(context, importing.import_run, events, results)
+        events: list[pb.Event] = []
+        results: list[pb.ListResultsResponse] = []
+        held = 0
+        try:
+            async for part in request_iterator:
+                async with self._bench.lull.turn():
+                    held += (size := part.ByteSize())
+                    self._importing += size
+                    if self._importing > MAX_IMPORT_BYTES:
+                        limit = f"imports in progress may hold {MAX_IMPORT_BYTES >> 20:,} MiB"
+                        await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, limit)
+                    events += part.events
+                    results += part.results
+            return await self._ask(context, importing.import_run, events, results)
+        finally:
+            self._importing -= held
 
     async def ListSeries(
         self, request: history.ListSeriesRequest, context: Context
@@ -122,7 +151,7 @@ class IntermediaryServicer(rpc.IntermediaryServiceServicer):
     async def ReadSeries(
         self, request: history.ReadSeriesRequest, context: Context
     ) -> AsyncIterator[history.ReadSeriesResponse]:
-        for series in await self._ask(context, messages.read_series, request):
+        async for series in self._each(context, messages.read_series, request):
             yield series
 
     async def Compare(
@@ -154,22 +183,24 @@ class IntermediaryServicer(rpc.IntermediaryServiceServicer):
 
         files = report(self._bench.store)
         async with _statuses(context):
-            while file := await asyncio.to_thread(next, files, None):
+            while file := await self._chore(next, files, None):
                 yield pb.RenderReportResponse(path=file[0], content=file[1])
 
     async def settle(self) -> None:
         """Waits for cancelled runs to store their outcome."""
         await asyncio.gather(*(task for _, task in self._live.values()), return_exceptions=True)
 
-    async def _events(self, run: _AnyRun, context: Context) -> AsyncIterator[pb.Event]:
+    async def _follow(self, run: _AnyRun, context: Context) -> AsyncIterator[pb.Event | str]:
+        if len(self._live) >= MAX_RUNS:
+            problem = f"{MAX_RUNS} runs are in progress or waiting already; try again later"
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, problem)
         task = asyncio.create_task(run.execute())
         self._live[run.id] = run, task
-        # An empty event marks the end, however it comes.
-        task.add_done_callback(lambda _: run.journal.events.put_nowait(pb.Event()))
+        task.add_done_callback(lambda _: run.journal.feed.close())
         task.add_done_callback(lambda _: self._live.pop(run.id))
         context.add_done_callback(lambda _: task.cancel())  # type: ignore[arg-type]
-        while (event := await run.journal.events.get()).WhichOneof("kind"):
-            yield event
+        async for item in run.journal.feed:
+            yield item
         async with _statuses(context):
             await task
 
@@ -180,9 +211,26 @@ class IntermediaryServicer(rpc.IntermediaryServiceServicer):
         return run
 
     async def _ask(self, context: Context, query: Callable[..., T], *arguments: object) -> T:
-        """On a thread of its own, so that no query waits for a run's writes, or holds them up."""
         async with _statuses(context):
-            return await asyncio.to_thread(query, self._bench.store, *arguments)
+            return await self._chore(query, self._bench.store, *arguments)
+
+    async def _each(
+        self, context: Context, query: Callable[..., Iterable[T]], *arguments: object
+    ) -> AsyncIterator[T]:
+        """No turn is held while an item is sent, since the client may be slow to take it."""
+        for item in await self._ask(context, query, *arguments):
+            await self._bench.lull.enter()
+            self._bench.lull.leave()
+            yield item
+
+    async def _chore(self, work: Callable[..., T], *arguments: object) -> T:
+        """On a thread, so that it neither waits for a run's writes nor holds them up."""
+        lull = self._bench.lull
+        await lull.enter()
+        # The thread goes on if the call is cancelled, and so must its turn.
+        working = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
+        working.add_done_callback(lambda _: lull.leave())
+        return await asyncio.shield(working)
 
 
 @asynccontextmanager
@@ -209,13 +257,19 @@ def serve_intermediary(
     """
     bound: Future[str] = Future()
     done: Future[None] = Future()
-    with closing(Store(database)) as store, ThreadPoolExecutor(1) as writer, BlobStore() as blobs:
-        bench = Bench(registry, store, writer, blobs)
+    with (
+        closing(Store(database, outage_seconds())) as store,
+        closing(HostLock(os.environ.get("DIFFBENCH_QUEUE") or store.identity)) as host,
+        ThreadPoolExecutor(1) as writer,
+        BlobStore() as blobs,
+    ):
+        bench = Bench(registry, store, writer, blobs, Gate(host))
         thread = threading.Thread(target=uvloop.run, args=[_serve(bench, address, bound, done)])
         thread.start()
         try:
+            listening = bound.result()
             with _dashboard(store, dashboard):
-                yield bound.result()
+                yield listening
         finally:
             done.set_result(None)
             thread.join()
@@ -229,9 +283,28 @@ def _dashboard(store: Store, descriptor: int | None) -> AbstractContextManager[N
     return serve_dashboard(store, descriptor)
 
 
-async def _serve(bench: Bench, address: str, bound: Future[str], done: Future[None]) -> None:
+@contextmanager
+def _threads_turn(
+    gate: Gate, loop: asyncio.AbstractEventLoop, is_handed: bool = False
+) -> Iterator[None]:
+    if is_handed:
+        loop.call_soon_threadsafe(gate.join)
+    else:
+        asyncio.run_coroutine_threadsafe(gate.enter(), loop).result()
     try:
-        server = grpc.aio.server(interceptors=aio_guards(address), options=wire.OPTIONS)
+        yield
+    finally:
+        # The bench may have stopped meanwhile.
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(gate.leave)
+
+
+async def _serve(bench: Bench, address: str, bound: Future[str], done: Future[None]) -> None:
+    bench.store.turn = partial(_threads_turn, bench.lull, asyncio.get_running_loop())
+    try:
+        # A client that vanishes would otherwise keep its turn for ever.
+        options = (*wire.OPTIONS, *wire.KEEPALIVE)
+        server = grpc.aio.server(interceptors=aio_guards(address), options=options)
         servicer = IntermediaryServicer(bench)
         rpc.add_IntermediaryServiceServicer_to_server(servicer, server)
         checks = health.aio.HealthServicer()

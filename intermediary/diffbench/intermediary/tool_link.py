@@ -1,95 +1,108 @@
-"""One run's connection to one tool. It hides from the eval what the tool cannot do."""
+"""One run's use of one tool. It hides from the eval what the tool cannot do, and its outages."""
 
-import asyncio
 import contextlib
-import time
+import itertools
+from dataclasses import dataclass
 
-import grpc
-
-from diffbench.sdk import blobs, wire
+from diffbench.intermediary.replica import Lost, Reading, Replica
+from diffbench.intermediary.replicas import Replicas, UnfitTool
+from diffbench.sdk import blobs
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.specs import ToolSpec
-from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import tool_pb2 as pb
 from diffbench.v1.eval_pb2 import Reply, Round
 from diffbench.v1.result_pb2 import Analysis, Participant
-from diffbench.v1.tool_pb2_grpc import ToolServiceStub
 
-# For calls that do no real work. A closed port fails at once; this is for a silent address.
-_ADMIN_SECONDS = 10
-_CHUNK_SECONDS = 600
-# A tool that enforces the timeout itself can say at which stage it ran out, so it gets to go first.
-_GRACE_SECONDS = 2
+# A round that takes its tool's whole service down would otherwise be tried for ever.
+_RETRIES = 4
 
 
-class UnfitTool(BadInput):
-    """It does not answer, or cannot do what the eval needs."""
+@dataclass
+class _Module:
+    """A handle means something to one process, so the module is defined again if that is lost."""
+
+    definition: pb.DefineRequest
+    replica: Replica
+    handle: str
 
 
 class ToolLink:
     def __init__(
-        self, spec: ToolSpec, target: str, store: blobs.BlobStore, timeout_seconds: float
+        self,
+        spec: ToolSpec,
+        replicas: Replicas,
+        store: blobs.BlobStore,
+        timeout_seconds: float,
+        is_timed: bool,
     ) -> None:
-        self.participant = Participant(label=spec.label, settings=spec.settings)
         self._spec = spec
-        self._channel = wire.aio_channel(target)
-        self._stub = ToolServiceStub(self._channel)
+        self._replicas = replicas
         self._blobs = store
         self._timeout_seconds = timeout_seconds
-        self._handles: set[str] = set()
-        self._uploading = asyncio.Lock()
+        self._is_timed = is_timed
+        # By the handle that the eval knows. Two replicas may well give out the same one.
+        self._modules: dict[str, _Module] = {}
+        self._handles = map(str, itertools.count(1))
+        self._is_deaf_at_work = False
+        # The replica that answered last is the one to hear how that was judged.
+        self._latest: Replica | None = None
 
-    async def connect(self) -> None:
-        request = pb.DescribeRequest(settings=self._spec.settings)
-        try:
-            description = await self._stub.Describe(request, timeout=_ADMIN_SECONDS)
-        except grpc.RpcError as error:
-            if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
-                raise BadInput(error.details()) from None
-            reason = {
-                grpc.StatusCode.UNAVAILABLE: "no gRPC service answers at its address",
-                grpc.StatusCode.DEADLINE_EXCEEDED: f"no answer in {_ADMIN_SECONDS} s",
-                grpc.StatusCode.UNIMPLEMENTED: "the service at its address is not a tool",
-            }.get(error.code(), error.details())
-            raise UnfitTool(f"cannot use tool {self._spec.label}: {reason}") from None
-        self.participant.description.CopyFrom(description)
+    @property
+    def participant(self) -> Participant:
+        spec, description = self._spec, self._replicas.description
+        participant = Participant(label=spec.label, settings=spec.settings, description=description)
+        participant.description.ClearField("host")
+        return participant
 
-    async def close(self) -> None:
-        with contextlib.suppress(grpc.RpcError):
-            for handle in list(self._handles):
-                await self._release(handle)
-        await self._channel.close()
+    @property
+    def host(self) -> pb.Host:
+        return self._replicas.description.host
+
+    async def begin(self) -> None:
+        """Comes when the run has its turn, which may be long after the tool was first reached."""
+        await self._replicas.connect()
+        if self._is_timed:
+            self._replicas.keep_one()
+        else:
+            self._replicas.keep_looking()
+
+    async def end(self) -> None:
+        with contextlib.suppress(BadInput, BenchFailure):
+            for handle in list(self._modules):
+                await self._release(self._modules.pop(handle))
+        await self._replicas.close()
 
     def can(self, capability: pb.Capability.ValueType) -> bool:
-        return capability in self.participant.description.capabilities
+        return capability in self._replicas.description.capabilities
 
     async def relay(self, round_: Round, reply: Reply) -> None:
-        """Fills `reply` in. Only the tool's own call is timed, not the uploads before it."""
+        """Fills `reply` in. Only the tool's own call is timed: no upload, and no lost attempt."""
         reply.round_id = round_.id
-        try:
-            match round_.WhichOneof("request"):
-                case "describe":
-                    request = pb.DescribeRequest(settings=self._spec.settings)
-                    request.MergeFrom(round_.describe)
-                    description = await self._stub.Describe(request, timeout=_ADMIN_SECONDS)
-                    reply.describe.CopyFrom(description)
-                case "define":
-                    await self._prepare(round_.define)
-                    reply.define.CopyFrom(await self._define(round_.define, reply))
-                case "evaluate":
-                    round_.evaluate.round_id = round_.id
-                    round_.evaluate.description = round_.description
-                    await self._prepare(round_.evaluate)
-                    reply.evaluate.CopyFrom(await self._evaluate(round_.evaluate, reply))
-                case "release":
-                    await self._release(round_.release.handle)
-                    reply.release.SetInParent()
-        except grpc.RpcError as error:
-            raise wire.translate(error, f"tool {self._spec.label}") from None
+        match round_.WhichOneof("request"):
+            case "release":
+                if module := self._modules.pop(round_.release.handle, None):
+                    await self._release(module)
+                reply.release.SetInParent()
+                return
+            case "define":
+                self._complete(round_.define)
+            case "evaluate":
+                round_.evaluate.round_id = round_.id
+                round_.evaluate.description = round_.description
+                self._complete(round_.evaluate)
+        reading = await self._persist(round_, reply)
+        if self._is_timed and reading.has_lapsed and not self._is_deaf_at_work:
+            # An outage passes. A tool that answers nothing while it computes does so again.
+            if module := self._modules.pop(reply.define.handle, None):
+                await self._release(module)
+            reply.ClearField("response")
+            reading = await self._persist(round_, reply)
+            self._is_deaf_at_work = reading.has_lapsed
+        reply.nanoseconds = reading.nanoseconds
 
     async def tell(self, analysis: Analysis) -> pb.Failure | None:
         """Passes an analysis on, if the tool wants it. Only a timeout is a failure."""
-        if not self.can(pb.CAPABILITY_ANALYSES):
+        if not self.can(pb.CAPABILITY_ANALYSES) or not self._latest:
             return None
         request = pb.AnalyseRequest(
             round_id=analysis.round_id,
@@ -98,97 +111,123 @@ class ToolLink:
             timeout_seconds=self._timeout_seconds,
         )
         try:
-            deadline = self._timeout_seconds + _GRACE_SECONDS
-            response = await self._stub.Analyse(request, timeout=deadline)
-        except grpc.RpcError as error:
-            raise wire.translate(error, f"tool {self._spec.label}") from None
+            with self._replicas.using(self._latest):
+                response = await self._latest.analyse(request)
+        except Lost as loss:
+            if self._is_timed:
+                raise self._replicas.unreachable(str(loss)) from None
+            return None
         return response.failure if response.HasField("failure") else None
 
-    async def _prepare(self, request: pb.DefineRequest | pb.EvaluateRequest) -> None:
+    def _complete(self, request: pb.DefineRequest | pb.EvaluateRequest) -> None:
         if not 0 < request.timeout_seconds < self._timeout_seconds:
             request.timeout_seconds = self._timeout_seconds
         if not request.HasField("module"):
             return
         module = request.module
         module.settings.update({**self._spec.settings, **module.settings})
-        digests = [digest for digest in (module.onnx.digest, *module.onnx.data_digests) if digest]
         if self.can(pb.CAPABILITY_BLOBS):
-            for digest in digests:
-                await self._upload(digest)
-        elif module.onnx.data_digests:
+            return
+        if module.onnx.data_digests:
             raise UnfitTool(f"tool {self._spec.label} takes no blobs, so no external data")
-        elif digests:
+        if module.onnx.digest:
             module.onnx.serialized = self._blobs.path(module.onnx.digest).read_bytes()
 
-    async def _upload(self, digest: str) -> None:
-        path = self._blobs.path(digest)
-        chunk = blobs.probe(digest, path)
-        async with self._uploading:
-            while True:
-                request = pb.PutBlobRequest(chunk=chunk)
-                received = (await self._stub.PutBlob(request, timeout=_CHUNK_SECONDS)).received
-                if received >= chunk.size:
-                    return
-                if chunk.data and received <= chunk.offset:
-                    raise BenchFailure(f"tool {self._spec.label} drops the chunks of a blob")
-                chunk = blobs.chunk_at(digest, path, received)
+    async def _persist(self, round_: Round, reply: Reply) -> Reading:
+        """Every round is safe to try again, but a timing would not be what it had been."""
+        module = self._modules.get(round_.evaluate.handle)
+        if round_.evaluate.HasField("handle") and not module:
+            raise BadInput("that handle is not live")
+        for _ in range(attempts := len(self._replicas) + _RETRIES):
+            is_home = module and (self._is_timed or self._replicas.has(module.replica))
+            replica = module.replica if module and is_home else await self._available()
+            try:
+                with self._replicas.using(replica):
+                    return await self._attempt(replica, module, round_, reply)
+            except Lost as loss:
+                if self._is_timed:
+                    raise self._replicas.unreachable(str(loss)) from None
+        raise self._replicas.unreachable(f"it was lost {attempts} times in one round")
 
-    def _startup(self, request: pb.DefineRequest | pb.EvaluateRequest) -> float:
-        is_model = request.module.HasField("onnx")
-        return self.participant.description.startup_seconds if is_model else 0
+    async def _available(self) -> Replica:
+        if self._is_timed and self._latest:
+            return self._latest
+        return await self._replicas.least_busy()
 
-    async def _define(self, request: pb.DefineRequest, reply: Reply) -> pb.DefineResponse:
-        response = pb.DefineResponse()
-        with _Stopwatch(reply, response.failure, request.timeout_seconds) as deadline:
-            response = await self._stub.Define(request, timeout=deadline + self._startup(request))
-        if response.handle:
-            self._handles.add(response.handle)
-        return response
+    async def _attempt(
+        self, replica: Replica, module: _Module | None, round_: Round, reply: Reply
+    ) -> Reading:
+        reading = Reading()
+        match round_.WhichOneof("request"):
+            case "describe":
+                request = round_.describe
+                request.settings.update({**self._spec.settings, **request.settings})
+                reply.describe.CopyFrom(await replica.describe(request))
+            case "define":
+                reply.define.CopyFrom(await self._define(replica, round_.define, reading))
+                if theirs := reply.define.handle:
+                    reply.define.handle = next(self._handles)
+                    self._modules[reply.define.handle] = _Module(round_.define, replica, theirs)
+            case "evaluate":
+                response = await self._evaluate(replica, module, round_.evaluate, reading)
+                reply.evaluate.CopyFrom(response)
+        self._latest = replica
+        return reading
 
-    async def _evaluate(self, request: pb.EvaluateRequest, reply: Reply) -> pb.EvaluateResponse:
-        if request.HasField("module") and not self.can(pb.CAPABILITY_ONE_SHOT):
-            return await self._evaluate_in_steps(request, reply)
-        response = pb.EvaluateResponse()
-        with _Stopwatch(reply, response.failure, request.timeout_seconds) as deadline:
-            return await self._stub.Evaluate(request, timeout=deadline + self._startup(request))
-        return response
+    async def _define(
+        self, replica: Replica, request: pb.DefineRequest, reading: Reading
+    ) -> pb.DefineResponse:
+        await self._upload(replica, request.module)
+        return await replica.define(request, reading)
+
+    async def _evaluate(
+        self,
+        replica: Replica,
+        module: _Module | None,
+        request: pb.EvaluateRequest,
+        reading: Reading,
+    ) -> pb.EvaluateResponse:
+        if module:
+            if module.replica is not replica:
+                defined = await self._define(replica, module.definition, Reading())
+                if defined.HasField("failure"):
+                    return pb.EvaluateResponse(failure=defined.failure)
+                module.replica, module.handle = replica, defined.handle
+            ours, request.handle = request.handle, module.handle
+            try:
+                return await replica.evaluate(request, reading)
+            finally:
+                request.handle = ours
+        if self.can(pb.CAPABILITY_ONE_SHOT):
+            await self._upload(replica, request.module)
+            return await replica.evaluate(request, reading)
+        return await self._evaluate_in_steps(replica, request, reading)
 
     async def _evaluate_in_steps(
-        self, request: pb.EvaluateRequest, reply: Reply
+        self, replica: Replica, request: pb.EvaluateRequest, reading: Reading
     ) -> pb.EvaluateResponse:
         definition = pb.DefineRequest(
             module=request.module, timeout_seconds=request.timeout_seconds
         )
-        defined = await self._define(definition, reply)
+        defined = await self._define(replica, definition, reading)
         if defined.HasField("failure"):
             return pb.EvaluateResponse(failure=defined.failure, timings=defined.timings)
-        request.handle = defined.handle
-        response = await self._evaluate(request, reply)
+        handle = next(self._handles)
+        self._modules[handle] = _Module(definition, replica, defined.handle)
+        step = pb.EvaluateRequest()
+        step.CopyFrom(request)
+        step.handle = defined.handle
+        response = await replica.evaluate(step, reading)
         response.timings.extend(defined.timings)
-        await self._release(defined.handle)
+        await self._release(self._modules.pop(handle))
         return response
 
-    async def _release(self, handle: str) -> None:
-        self._handles.discard(handle)
-        await self._stub.Release(pb.ReleaseRequest(handle=handle), timeout=_ADMIN_SECONDS)
+    async def _upload(self, replica: Replica, module: pb.Module) -> None:
+        for digest in filter(None, (module.onnx.digest, *module.onnx.data_digests)):
+            await replica.upload(digest, self._blobs.path(digest))
 
-
-class _Stopwatch:
-    """Adds a call's time to the reply, and turns a missed deadline into the tool's failure."""
-
-    def __init__(self, reply: Reply, failure: pb.Failure, timeout_seconds: float) -> None:
-        self._reply = reply
-        self._failure = failure
-        self._timeout_seconds = timeout_seconds
-
-    def __enter__(self) -> float:
-        self._start = time.perf_counter_ns()
-        return self._timeout_seconds + _GRACE_SECONDS
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        self._reply.nanoseconds += time.perf_counter_ns() - self._start
-        if isinstance(error, grpc.RpcError) and error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-            self._failure.verdict = Verdict.TIMEOUT.wire
-            self._failure.message = f"no answer in {self._timeout_seconds:g} s"
-            return True
-        return False
+    async def _release(self, module: _Module) -> None:
+        """A replica that was lost may have been replaced, and given the handle to another."""
+        if self._replicas.has(module.replica):
+            with contextlib.suppress(Lost), self._replicas.using(module.replica):
+                await module.replica.release(module.handle)

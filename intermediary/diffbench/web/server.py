@@ -60,7 +60,8 @@ def _application(store: Store, key: str) -> Starlette:
         status = HTTPStatus.OK
         search = request.query_params.get("q", "")
         try:
-            file = site.get(Reader(store), path, is_served=True, search=search)
+            with store.turn():
+                file = site.get(Reader(store), path, is_served=True, search=search)
         except (BadInput, BenchFailure) as error:
             is_missing = isinstance(error, BadInput)
             status = HTTPStatus.NOT_FOUND if is_missing else HTTPStatus.SERVICE_UNAVAILABLE

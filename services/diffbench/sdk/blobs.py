@@ -2,15 +2,20 @@
 
 import hashlib
 import re
+import shutil
 import tempfile
 import threading
 import time
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from diffbench.sdk.errors import BadInput
+from diffbench.sdk.environment import number_in
+from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.v1.blob_pb2 import BlobChunk
 
 # A 32 MB echo is three times as fast in chunks of this size as in one message.
@@ -18,7 +23,14 @@ CHUNK_BYTES = 1 << 20
 MAX_BLOB_BYTES = 64 << 30
 # A long-lived service would otherwise keep every model that it was ever sent.
 _IDLE_SECONDS = 6 * 3600
+# One that was used this recently may be about to be read, so it is not dropped even to make room.
+_RECENT_SECONDS = 600
+_CAPACITY = "DIFFBENCH_BLOB_GIB"
+# What the smallest blob counts for, which bounds their number.
+_LEAST_BYTES = 256 << 10
 _DIGEST = re.compile(r"[0-9a-f]{64}")
+# A neighbouring byte may look like a digit, so matches overlap.
+_DIGESTS = re.compile(f"(?=({_DIGEST.pattern}))")
 
 Content = bytes | Path
 
@@ -59,15 +71,33 @@ def chunks(digest: str, content: Content) -> Iterator[BlobChunk]:
         yield chunk_at(digest, content, offset)
 
 
+@dataclass
+class _Entry:
+    size: int
+    used_at: float
+    held: int = 0
+    # None once the blob is whole.
+    hasher: "hashlib._Hash | None" = field(default_factory=hashlib.sha256)
+
+    @property
+    def cost(self) -> int:
+        return max(self.size, _LEAST_BYTES)
+
+
 class BlobStore:
     """A private temporary folder in which every file's name is its verified digest."""
 
     def __init__(self) -> None:
+        self._capacity = int(number_in(_CAPACITY, MAX_BLOB_BYTES >> 30) * 2**30)
         self._folder = tempfile.TemporaryDirectory(
             prefix="diffbench-blobs-", ignore_cleanup_errors=True
         )
         self.directory = Path(self._folder.name)
         self._lock = threading.Lock()
+        # The one that was used longest ago comes first.
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._cost = 0
+        self._kept: Counter[str] = Counter()
 
     def __enter__(self) -> Self:
         return self
@@ -82,10 +112,22 @@ class BlobStore:
 
     def path(self, digest: str) -> Path:
         path = self._named(digest)
-        if not path.exists():
-            raise MissingBlob(digest)
-        path.touch()
+        with self._lock:
+            if not (entry := self._use(digest)) or entry.hasher:
+                raise MissingBlob(digest)
         return path
+
+    @contextmanager
+    def keeping(self, message: bytes) -> Iterator[None]:
+        """No blob whose digest stands in `message` is dropped meanwhile."""
+        digests = Counter(set(_DIGESTS.findall(message.decode("latin-1"))))
+        with self._lock:
+            self._kept += digests
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._kept -= digests
 
     def put(self, chunk: BlobChunk) -> int:
         """Returns the bytes held so far. A chunk at any other offset than that is dropped."""
@@ -93,28 +135,65 @@ class BlobStore:
         if not 0 <= chunk.size <= MAX_BLOB_BYTES:
             raise BadInput(f"a blob of {chunk.size} bytes passes the limit of {MAX_BLOB_BYTES}")
         with self._lock:
-            if whole.exists():
-                return self.path(chunk.digest).stat().st_size
-            if chunk.offset == 0:
-                self._evict_idle()
-            partial = whole.with_suffix(".partial")
-            with partial.open("ab") as file:
-                if file.tell() == chunk.offset:
-                    file.write(chunk.data)
-                held = file.tell()
-            if held >= chunk.size:
-                if digest_of(partial) != chunk.digest:
-                    partial.unlink()
+            entry = self._use(chunk.digest)
+            if entry and entry.hasher and entry.size != chunk.size:
+                self._drop(chunk.digest)
+                entry = None
+            entry = entry or self._reserve(chunk)
+            if not entry.hasher or entry.held != chunk.offset:
+                return entry.held
+            partial, data = whole.with_suffix(".partial"), chunk.data
+            try:
+                with partial.open("ab") as file:
+                    file.write(data)
+            except OSError as error:
+                self._drop(chunk.digest)
+                raise BenchFailure(f"cannot keep an upload: {error.strerror}") from None
+            entry.hasher.update(data)
+            entry.held += len(data)
+            if entry.held >= entry.size:
+                if entry.held > entry.size or entry.hasher.hexdigest() != chunk.digest:
+                    self._drop(chunk.digest)
                     raise BadInput(f"the bytes sent for blob {chunk.digest} have another digest")
                 partial.rename(whole)
-            return held
+                entry.hasher = None
+            return entry.held
 
     def _named(self, digest: str) -> Path:
         if not _DIGEST.fullmatch(digest):
             raise BadInput(f"{digest!r} is not a SHA-256 digest")
         return self.directory / digest
 
-    def _evict_idle(self) -> None:
-        for path in self.directory.iterdir():
-            if time.time() - path.stat().st_mtime > _IDLE_SECONDS:
-                path.unlink()
+    def _use(self, digest: str) -> _Entry | None:
+        if entry := self._entries.get(digest):
+            entry.used_at = time.monotonic()
+            self._entries.move_to_end(digest)
+        return entry
+
+    def _reserve(self, chunk: BlobChunk) -> _Entry:
+        """Refuses a blob that will not fit before any of it is sent."""
+        now = time.monotonic()
+        new = _Entry(chunk.size, now)
+        room = min(self._capacity - self._cost, shutil.disk_usage(self.directory).free)
+        doomed = []
+        for digest, old in self._entries.items():
+            if now - old.used_at < (_IDLE_SECONDS if new.cost <= room else _RECENT_SECONDS):
+                break
+            if digest not in self._kept:
+                doomed.append(digest)
+                room += old.cost
+        if new.cost > room:
+            raise BenchFailure(
+                f"no room for an upload of {chunk.size / 2**20:,.0f} MiB: "
+                f"{max(room, 0) >> 20:,} MiB are left by the disk and by {_CAPACITY}"
+            )
+        for digest in doomed:
+            self._drop(digest)
+        self._entries[chunk.digest] = new
+        self._cost += new.cost
+        return new
+
+    def _drop(self, digest: str) -> None:
+        self._cost -= self._entries.pop(digest).cost
+        for suffix in ("", ".partial"):
+            (self.directory / f"{digest}{suffix}").unlink(missing_ok=True)

@@ -1,6 +1,6 @@
 """Drives a bench from Python. The command line uses nothing else."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING, Self
@@ -74,7 +74,9 @@ class Client:
         whole_rounds: bool = False,
         label: str = "",
         driven: bool = False,
+        on_note: Callable[[str], object] | None = None,
     ) -> "Run":
+        """`on_note` hears what the run is waiting for, as its events are read."""
         request = pb.RunRequest(
             eval=eval_name,
             tools=tools,
@@ -84,8 +86,10 @@ class Client:
             whole_rounds=whole_rounds,
             label=encodable(label),
             driven=driven,
+            notes=on_note is not None,
         )
-        return Run(self._stub, self._stub.Run(request))
+        responses = self._stub.Run(request)
+        return Run(self._stub, _without_notes(responses, on_note) if on_note else responses)
 
     def record(
         self, started: pb.RunStarted, options: Mapping[str, object], events: Iterable[pb.Event]
@@ -255,6 +259,16 @@ class Run(Iterable[pb.Event]):
         """For a driven run."""
         with _translated():
             self._stub.Notify(pb.NotifyRequest(run_id=self.id, job=job, notices=notices))
+
+
+def _without_notes(
+    responses: Iterable[pb.RunResponse], on_note: Callable[[str], object]
+) -> Iterator[pb.RunResponse]:
+    for response in responses:
+        if response.note:
+            on_note(response.note)
+        else:
+            yield response
 
 
 @contextmanager

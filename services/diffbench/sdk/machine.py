@@ -1,5 +1,6 @@
 """The machine, and what this process may use of it."""
 
+import hashlib
 import math
 import os
 import platform
@@ -9,7 +10,9 @@ from pathlib import Path
 
 from diffbench.sdk.errors import encodable
 from diffbench.v1.history_pb2 import Machine
+from diffbench.v1.tool_pb2 import Host
 
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _CPUS = Path("/proc/cpuinfo")
 _GPUS = Path("/proc/driver/nvidia/gpus")
@@ -37,6 +40,13 @@ def describe() -> Machine:
         architecture=platform.machine(),
         gpus=sorted(_field(gpu.read_text(), "Model") for gpu in _GPUS.glob("*/information")),
     )
+
+
+def host() -> Host:
+    """Containers have host names of their own, but share their kernel's boot ID."""
+    name = _BOOT_ID.read_text() if _BOOT_ID.exists() else platform.node()
+    key = hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
+    return Host(id=key, machine=describe().SerializeToString())
 
 
 def cpu_model(cpuinfo: str) -> str:

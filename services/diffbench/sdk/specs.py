@@ -11,7 +11,9 @@ from diffbench.sdk.errors import BadInput
 # intermediary they are part of a registered name, so that no RPC can start a program.
 _LAUNCH_OPTIONS = ("device", "python")
 _NAMED = re.compile(r"[\w.-]*(:.*)?", re.DOTALL)
-_REMOTE = re.compile(r"grpc://(?P<address>(?:[\w.-]+|\[[\da-fA-F:]+\]):\d{1,5})(?:\?(?P<rest>.*))?")
+_ADDRESS = r"(?:[\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}"
+# Several addresses are replicas of one tool.
+_REMOTE = re.compile(rf"grpc://(?P<address>{_ADDRESS}(?:,{_ADDRESS})*)(?:\?(?P<rest>.*))?")
 # A comma inside a value, as in a path, is not followed by `key=`.
 _SEPARATOR = re.compile(r",(?=[\w-]+=)")
 

@@ -1,6 +1,7 @@
 """Serves a `Tool` over gRPC."""
 
 import threading
+import time
 import traceback
 import uuid
 from collections.abc import Iterator, Mapping
@@ -8,7 +9,7 @@ from contextlib import closing, contextmanager
 
 import grpc
 
-from diffbench.sdk import values
+from diffbench.sdk import machine, values
 from diffbench.sdk.blobs import BlobStore, MissingBlob
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.path_guard import refuse_paths
@@ -21,6 +22,7 @@ from diffbench.v1.tool_pb2_grpc import ToolServiceServicer
 DEFAULT_TIMEOUT_SECONDS = 600.0
 # Each live module of a backend holds a process.
 MAX_LIVE_MODULES = 64
+_ABANDONED_SECONDS = 600
 
 
 class ToolServicer(ToolServiceServicer):
@@ -29,6 +31,8 @@ class ToolServicer(ToolServiceServicer):
         self._blobs = blobs
         self._declared = {setting.name: setting for setting in tool.describe({}).settings}
         self._programs: dict[str, Program] = {}
+        self._used_at: dict[str, float] = {}
+        self._host = machine.host()
         self._free_handles = threading.Semaphore(MAX_LIVE_MODULES)
 
     def Describe(
@@ -43,9 +47,14 @@ class ToolServicer(ToolServiceServicer):
                 if source := self._tool.reproducer(settings, request.model, inputs):
                     description.reproducer.source = source
         description.capabilities.extend([pb.CAPABILITY_ONE_SHOT, pb.CAPABILITY_BLOBS])
+        description.host.CopyFrom(self._host)
+        # gRPC's own threads answer them, so even a tool that holds the interpreter's lock does.
+        description.answers_pings = True
         return description
 
     def Define(self, request: pb.DefineRequest, context: grpc.ServicerContext) -> pb.DefineResponse:
+        if len(self._programs) >= MAX_LIVE_MODULES:
+            self._release_abandoned()
         if not self._free_handles.acquire(blocking=False):
             context.abort(
                 grpc.StatusCode.RESOURCE_EXHAUSTED, f"{MAX_LIVE_MODULES} modules are live already"
@@ -57,6 +66,7 @@ class ToolServicer(ToolServiceServicer):
                 with _answering(response, _call(request.timeout_seconds)) as call:
                     program = self._tool.define(module, call)
                     response.handle = uuid.uuid4().hex
+                    self._used_at[response.handle] = time.monotonic()
                     self._programs[response.handle] = program
         finally:
             if not response.handle:
@@ -85,6 +95,7 @@ class ToolServicer(ToolServiceServicer):
                     output = one_shot.evaluate(request.function, argument, call)
                     values.encode_into(response.output, output)
             elif program := self._programs.get(request.handle):
+                self._used_at[request.handle] = call.deadline
                 with _answering(response, call):
                     output = program.evaluate(request.function, argument, call)
                     values.encode_into(response.output, output)
@@ -116,7 +127,14 @@ class ToolServicer(ToolServiceServicer):
             return pb.AnalyseResponse(failure=error.failure)
         return pb.AnalyseResponse()
 
+    def _release_abandoned(self) -> None:
+        """A caller that was killed or cut off never releases its modules."""
+        for handle, used_at in self._used_at.copy().items():
+            if time.monotonic() - used_at > _ABANDONED_SECONDS:
+                self._release(handle)
+
     def _release(self, handle: str) -> None:
+        self._used_at.pop(handle, None)
         if program := self._programs.pop(handle, None):
             self._free_handles.release()
             program.close()

@@ -30,15 +30,8 @@ OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     # With it on, two servers share a port in silence, and each gets some of the calls.
     ("grpc.so_reuseport", 0),
-    # By default a server hangs up on a caller that uses KEEPALIVE.
-    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
-)
-# Notices a peer that vanished without a word. Only for our own servers: others may hang up.
-KEEPALIVE = (
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.ping_timeout_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
+    # By default a server hangs up on a caller that pings it often.
+    ("grpc.http2.max_ping_strikes", 0),
 )
 Options = Sequence[tuple[str, int | str]]
 
@@ -50,6 +43,18 @@ _CALLERS_FAULT = (
     grpc.StatusCode.NOT_FOUND,
     grpc.StatusCode.FAILED_PRECONDITION,
 )
+
+
+def keepalive(ping_seconds: float, silence_seconds: float) -> Options:
+    """Notices a peer that vanished without a word. Only for servers that allow it."""
+    return (
+        ("grpc.keepalive_time_ms", int(1000 * ping_seconds)),
+        ("grpc.keepalive_timeout_ms", int(1000 * silence_seconds)),
+        ("grpc.http2.max_pings_without_data", 0),
+    )
+
+
+KEEPALIVE = keepalive(10, 20)
 
 
 def host_target(address: str) -> str:

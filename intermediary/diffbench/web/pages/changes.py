@@ -54,7 +54,7 @@ def _start(store: Store, stamp: object) -> Future[pb.CompareResponse]:
     def work() -> None:
         try:
             found = pb.CompareResponse()
-            with suppress(NotFound):
+            with store.turn(is_handed=True), suppress(NotFound):
                 found = compare(store, pb.CompareRequest())
             future.set_result(found)
         except Exception as error:

@@ -12,11 +12,12 @@ from pathlib import Path
 
 
 def install(directory: Path) -> dict[str, str]:
-    """Registers the tool in `directory`. Returns the variables with which a process finds it."""
+    """Registers the tools in `directory`. Returns the variables with which a process finds them."""
     info = directory / "planted-0.dist-info"
     info.mkdir(parents=True, exist_ok=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: planted\nVersion: 0\n")
-    (info / "entry_points.txt").write_text("[diffbench.tools]\nplanted = planted.backend:Planted\n")
+    tools = "planted = planted.backend:Planted\nmisderived = planted.autodiff:Misderived\n"
+    (info / "entry_points.txt").write_text(f"[diffbench.tools]\n{tools}")
     # The folder above this package holds folders of tests, which would shadow real packages.
     link = directory / "planted"
     if not link.exists():

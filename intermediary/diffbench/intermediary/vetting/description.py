@@ -21,6 +21,7 @@ from diffbench.intermediary.vetting.probe import (
     require,
 )
 from diffbench.intermediary.vetting.samples import ONNX
+from diffbench.sdk import values
 from diffbench.sdk.devices import DEVICE_IDS
 from diffbench.v1 import tool_pb2 as pb
 from diffbench.v1.history_pb2 import Machine
@@ -112,8 +113,10 @@ def unknown_setting(probe: Probe) -> None:
 
 def reproducer(probe: Probe) -> None:
     """The source is parsed, and never run."""
-    model = ONNX.module.onnx.serialized if probe.can(pb.CAPABILITY_ONNX) else b""
-    given = probe.describe(model=model).reproducer
+    given = probe.description.reproducer
+    if probe.can(pb.CAPABILITY_ONNX):
+        inputs = values.encode(ONNX.argument)
+        given = probe.describe(model=ONNX.module.onnx.serialized, inputs=inputs).reproducer
     try:
         re.compile(given.refusal_pattern)
         names = symtable.symtable(given.source, "source", "exec").get_identifiers()

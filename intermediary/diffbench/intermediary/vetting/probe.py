@@ -123,9 +123,9 @@ class Probe:
             raise Status(what, error.code(), error.details() or "") from None
 
     def describe(
-        self, settings: Mapping[str, str] | None = None, model: bytes = b""
+        self, settings: Mapping[str, str] | None = None, **fields: Any
     ) -> pb.DescribeResponse:
-        request = pb.DescribeRequest(settings={**self.settings, **(settings or {})}, model=model)
+        request = pb.DescribeRequest(settings={**self.settings, **(settings or {})}, **fields)
         return self.call("Describe", self.stub.Describe, request)
 
     def define(self, module: pb.Module) -> str:

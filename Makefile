@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS ?= protos
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: fuzz test test-compose test-examples test-online test-pytorch lint protos check-protos constraints
+.PHONY: fuzz test test-compose test-docs test-examples test-online test-pytorch lint protos check-protos constraints
 
 # Exit status 1 means that the campaign found bugs, which is what this target is for.
 fuzz: $(VENV)/.base
@@ -15,6 +17,10 @@ test: $(VENV)/.dev
 # Builds the images, and tests the stack of compose.yaml on a Docker engine.
 test-compose: $(VENV)/.dev
 	$(BIN)/pytest -rs tests/compose
+
+# Runs the commands and the code in the docs.
+test-docs: $(VENV)/.dev
+	$(BIN)/pytest -n 2 tests/docs
 
 # The tool in Rust needs cargo, and the commands of docs/clients.md need grpcurl.
 test-examples: $(VENV)/.dev

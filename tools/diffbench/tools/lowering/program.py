@@ -215,9 +215,12 @@ class Writer:
             shape = node.shapes[position] if node.shapes else _shape(types.get(name))
             if shape is None:
                 raise NotLowered("whose shape ONNX does not infer")
-            element = types[name].tensor_type.elem_type if name in types else 0
-            first = operands[proto.input[0]]
-            dtype = helper.tensor_dtype_to_np_dtype(element) if element else first.dtype
+            if element := name in types and types[name].tensor_type.elem_type:
+                dtype = helper.tensor_dtype_to_np_dtype(element)
+            else:
+                # A few operators have no inference: two comparisons, and some normalizations.
+                is_test = schema.outputs[position].types == {"tensor(bool)"}
+                dtype = np.dtype(bool) if is_test else operands[proto.input[0]].dtype
             self._values[name] = value = Value(self.let(code), self.checked(dtype), shape)
             is_foldable = proto.op_type in (_MOVING if value.is_float else _MOVING | _COUNTING)
             if is_foldable and np.prod(shape) <= _MAX_FOLDED_ELEMENTS:

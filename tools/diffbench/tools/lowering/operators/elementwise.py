@@ -23,9 +23,7 @@ for _op, _symbol in {
     "Mul": "*",
     "Equal": "==",
     "Less": "<",
-    "LessOrEqual": "<=",
     "Greater": ">",
-    "GreaterOrEqual": ">=",
     "And": "&",
     "Or": "|",
     "Xor": "^",
@@ -41,6 +39,12 @@ call("Not", "~{0}")
 call("BitwiseNot", "~{0}")
 call("Erf", "lax.erf({0})", "torch.erf({0})", floats=True)
 call("Where", "{xp}.where({0}, {1}, {2})")
+
+
+@lowers("LessOrEqual", "GreaterOrEqual")
+def _or_equal(n: Node, a: Value, b: Value) -> str:
+    n.shapes = [np.broadcast_shapes(a.shape, b.shape)]
+    return f"{a} {'<=' if n.op == 'LessOrEqual' else '>='} {b}"
 
 
 @lowers("Div")

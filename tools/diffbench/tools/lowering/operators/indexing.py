@@ -78,6 +78,7 @@ def _gather_nd(n: Node, x: Value, indices: Value) -> str:
     require(prod(x.shape) and indices.shape[-1], "of an empty tensor")
     batches = n.get("batch_dims", 0)
     require(x.shape[:batches] == indices.shape[:batches], "whose batches differ")
+    n.shapes = [indices.shape[:-1] + x.shape[batches + indices.shape[-1] :]]
     counters = [_counter(n, x, d, indices.rank - 2 - i) for i, d in enumerate(x.shape[:batches])]
     return f"{x}[{', '.join([*counters, *_columns(indices)])}]"
 

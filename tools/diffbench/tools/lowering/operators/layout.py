@@ -73,7 +73,10 @@ def _unsqueeze(n: Node, x: Value, given: Value | None = None) -> str:
 
 @lowers("Transpose")
 def _transpose(n: Node, x: Value) -> str:
-    return n.permute(x, n.get("perm") or range(x.rank)[::-1])
+    order = n.get("perm") or range(x.rank)[::-1]
+    require(sorted(order) == [*range(x.rank)], "with a perm that is no permutation")
+    n.shapes = [tuple(x.shape[axis] for axis in order)]
+    return n.permute(x, order)
 
 
 @lowers("Concat")

@@ -4,6 +4,7 @@ import pytest
 
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.values import decode_struct, encode_struct
+from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import eval_pb2, result_pb2
 from diffbench.v1.intermediary_pb2 import Event, RunFinished, RunStarted
 from diffbench.v1.result_pb2 import Finding, Participant
@@ -54,7 +55,7 @@ def record(bench, *events, mode=eval_pb2.MODE_CAMPAIGN):
 
 
 def found(name, *aliases, tool="t"):
-    verdict = result_pb2.VERDICT_CRASH
+    verdict = Verdict.CRASH.wire
     return Event(finding=Finding(id=name, aliases=aliases, tool=tool, count=1, verdict=verdict))
 
 

@@ -4,16 +4,14 @@ Dask places the tasks, and runs again those that fail or whose worker is lost.
 """
 
 import itertools
-import logging
 import math
 import queue
-import re
 import time
 import uuid
 from argparse import Namespace
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -23,6 +21,7 @@ from distributed import Client, Future
 from diffbench.cli.bench import Follower
 from diffbench.cli.cluster import station
 from diffbench.cli.cluster.board import TICK_SECONDS, TOPIC, Board, Bulletin, Lesson, Plan, builds
+from diffbench.cli.cluster.connection import connected
 from diffbench.cli.cluster.ranges import Untested, joined
 from diffbench.cli.cluster.roster import Roster
 from diffbench.cli.output import note
@@ -33,9 +32,6 @@ from diffbench.v1 import result_pb2
 from diffbench.v1.eval_pb2 import Progress
 from diffbench.v1.intermediary_pb2 import Event, RunFinished, RunStarted
 
-# Given no host, Dask would look for a scheduler elsewhere, or start one.
-_ADDRESS = re.compile(r"(\w+://)?([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}")
-_CONNECT_SECONDS = 10
 _RETRIES = 2
 
 
@@ -67,36 +63,13 @@ def cluster_events(
     """As `bench.events`, but the work is done by the workers of `arguments.scheduler`."""
     plan = Plan(f"diffbench-{uuid.uuid4().hex}", eval_name, tools, options, arguments.timeout)
     seconds = arguments.seconds or (math.inf if arguments.count else DEFAULT_SECONDS)
-    with _connected(arguments.scheduler, plan) as client:
+    with connected(arguments.scheduler, plan) as client:
         campaign = _Campaign(client, plan, seconds, arguments.count)
         started = campaign.start()
         started.label = encodable(arguments.label)
         yield from bench.follow(
             bench.client.record(started, options, campaign.events()), campaign.stop
         )
-
-
-@contextmanager
-def _connected(address: str, plan: Plan) -> Iterator[Client]:
-    """TLS is set in Dask's own configuration."""
-    if not _ADDRESS.fullmatch(address):
-        raise BadInput(
-            f"a scheduler's address is tls://HOST:PORT or tcp://HOST:PORT, not {address!r}"
-        )
-    # Dask logs, with tracebacks, what we go on to explain in a line.
-    logging.disable()
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except Exception as error:
-        cause = first_line(error.__cause__ or error)
-        raise BadInput(f"cannot use the Dask scheduler at {address}: {cause}") from None
-    try:
-        yield client
-    finally:
-        # Workers close their benches when they see this, and otherwise once the lease runs out.
-        with suppress(Exception):
-            Board(client, plan).clear()
-        client.close()
 
 
 class _Campaign:

@@ -129,7 +129,8 @@ class _Station:
         except Exception as error:
             self._end(first_line(error))
             if not self.started.done():
-                self.started.set_exception(error)
+                # A new one, since Dask cannot pickle the gRPC error that may be behind it.
+                self.started.set_exception(BenchFailure(first_line(error)))
 
     def _bulletins(self) -> Iterator[Bulletin]:
         tick, repeats = -1, 0

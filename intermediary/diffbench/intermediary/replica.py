@@ -21,7 +21,7 @@ Response = TypeVar("Response", pb.DefineResponse, pb.EvaluateResponse)
 # For calls that do no real work. A closed port fails at once; this is for a silent address.
 ADMIN_SECONDS = 10
 # A tool that enforces the timeout itself can say at which stage it ran out, so it gets to go first.
-_GRACE_SECONDS = 2
+_GRACE_SECONDS = 2.5
 # Together they fit in the grace, so a silence that began within a call's limit is always noticed.
 _PING_SECONDS, _SILENCE_SECONDS = 0.5, 1.5
 # No network lies behind a Unix socket, and a host that is swapping is no outage.

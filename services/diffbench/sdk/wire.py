@@ -50,6 +50,7 @@ def keepalive(ping_seconds: float, silence_seconds: float) -> Options:
     return (
         ("grpc.keepalive_time_ms", int(1000 * ping_seconds)),
         ("grpc.keepalive_timeout_ms", int(1000 * silence_seconds)),
+        ("grpc.http2.ping_timeout_ms", int(1000 * silence_seconds)),
         ("grpc.http2.max_pings_without_data", 0),
     )
 

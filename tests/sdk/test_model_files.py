@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 from diffbench.sdk.errors import BadInput
-from diffbench.sdk.model_files import read_model
+from diffbench.sdk.model_files import model_paths, read_model
+from diffbench.sdk.suites import read_suites
 
 WEIGHTS = np.float32([1, 2]).tobytes()
 NFC, NFD = (unicodedata.normalize(form, "pöids é") for form in ("NFC", "NFD"))
@@ -47,6 +48,20 @@ def test_an_accent_is_found_in_a_locale_that_lacks_it(cli, external):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0"}
     done = cli("scaffold", external(NFC, NFC), **ascii_only)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_model_beside_data_sets_may_have_any_name(cli, write_model):
+    path = write_model("g (float[1] x) => (float[1] y) { y = Neg(x) }", "zoo/net/net-v1-7.onnx")
+    path.with_name("._net-v1-7.onnx").write_bytes(b"macOS")
+    (path.parent / "test_data_set_0").mkdir()
+    for name, value in (("input_0.pb", 1), ("output_0.pb", -1)):
+        tensor = onnx.numpy_helper.from_array(np.float32([value]))
+        onnx.save_tensor(tensor, path.parent / "test_data_set_0" / name)
+    assert model_paths(cli.folder / "zoo") == model_paths(path.parent) == [path.parent]
+    assert [list(parts) for parts in read_model(path.parent).data_sets] == [["inputs", "outputs"]]
+    assert cli("scaffold", "zoo").returncode == 0
+    (case,) = read_suites([cli.folder / "suite.toml"]).cases
+    assert case.name == "net-v1-7" and case.outputs
 
 
 @pytest.mark.parametrize(

@@ -55,11 +55,27 @@ class ModelFiles:
 
 def model_paths(path: Path) -> list[Path]:
     """`path` itself, or the cases inside a folder of cases, such as a campaign's findings."""
-    if not path.is_dir() or (path / MODEL_FILE).exists():
+    if not path.is_dir() or model_file(path).exists():
         return [path]
-    if cases := sorted(file.parent for file in path.glob(f"*/{MODEL_FILE}")):
+    if cases := sorted(
+        case for case in path.glob("*/") if case.is_dir() and model_file(case).exists()
+    ):
         return cases
     raise BadInput(f"{path}: the folder has no {MODEL_FILE}, nor folders that have one")
+
+
+def model_file(path: Path) -> Path:
+    """A folder's only model may have a name of its own, if data sets lie beside it."""
+    if not path.is_dir():
+        return path
+    # macOS adds a hidden twin to each file that it packs.
+    found = list(path.glob("[!.]*.onnx")) if data_set_folders(path) else []
+    return found[0] if len(found) == 1 else path / MODEL_FILE
+
+
+def data_set_folders(path: Path) -> list[Path]:
+    is_layout_file = path.name == MODEL_FILE and not path.is_dir()
+    return numbered(path.parent if is_layout_file else path, "test_data_set_*")
 
 
 def read_model(
@@ -70,7 +86,7 @@ def read_model(
     Each of `inputs` is `FILE` or `NAME=FILE`. They take the place of a folder's own data sets.
     So does a list of expected `outputs`, in the same form, even if it is empty.
     """
-    file = path / MODEL_FILE if path.is_dir() else path
+    file = model_file(path)
     try:
         content = read_bounded(file)
         model = parse_model(file, content)
@@ -79,8 +95,7 @@ def read_model(
             given = {"input": inputs, "output": outputs}
             data_sets = [{f"{p}s": _given(model, p, files) for p, files in given.items() if files}]
         else:
-            folders = numbered(file.parent, "test_data_set_*") if file.name == MODEL_FILE else ()
-            data_sets = [_data_set(model, folder) for folder in folders]
+            data_sets = [_data_set(model, folder) for folder in data_set_folders(path)]
     except OSError as error:
         raise BadInput(f"{error.filename or file}: {error.strerror or error}") from None
     content = model.SerializeToString() if data else content
@@ -90,7 +105,8 @@ def read_model(
         for s in data_sets
     ]
     # A file's name need not be valid Unicode, and the protocol's strings must.
-    return ModelFiles(str(path).encode(errors="replace").decode(), content, data, encoded)
+    name = str(path).encode(errors="surrogateescape").decode(errors="replace")
+    return ModelFiles(name, content, data, encoded)
 
 
 def read_bounded(file: Path) -> bytes:
@@ -152,15 +168,15 @@ def _adopt_external_data(model: onnx.ModelProto, file: Path) -> dict[str, Path]:
     return dict(digests.values())
 
 
-def _data_file(model_file: Path, location: str) -> Path:
+def _data_file(file: Path, location: str) -> Path:
     """A model from a stranger must not make the client upload the user's other files."""
-    path = find(model_file.parent, location.replace("\0", "")).resolve()
+    path = find(file.parent, location.replace("\0", "")).resolve()
     # In a download cache, the model and its data are both links into one other folder.
-    homes = (model_file.parent.resolve(), model_file.resolve().parent)
+    homes = (file.parent.resolve(), file.resolve().parent)
     if not any(path.is_relative_to(home) for home in homes):
-        raise BadInput(f"{model_file}: its external data {location!r} is outside its folder")
+        raise BadInput(f"{file}: its external data {location!r} is outside its folder")
     if not path.is_file():
-        raise BadInput(f"{model_file}: its external data file {location!r} is missing")
+        raise BadInput(f"{file}: its external data file {location!r} is missing")
     with path.open("rb") as stream:
         # Small tensors fit in a pointer's text, and would be read from it.
         if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:

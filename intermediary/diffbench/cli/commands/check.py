@@ -15,6 +15,7 @@ from diffbench.cli.output import complain, excerpt, say, say_json
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.values import decode_struct
+from diffbench.sdk.written_paths import find
 
 Report = dict[str, Any]
 
@@ -62,7 +63,7 @@ def main(arguments: Namespace) -> int:
 
 def _with_statuses(case: Report, known: Collection[str]) -> Report:
     """In a finding's folder, the fault that it was saved for goes by the finding's ID."""
-    folder = Path(case["path"])
+    folder = find(Path(), case["path"])
     record = read_record(folder) if (folder / RECORD_FILE).exists() else None
     for label, tool in case["tools"].items():
         if "id" in tool:

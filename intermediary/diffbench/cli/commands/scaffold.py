@@ -14,7 +14,14 @@ from diffbench.cli.models import expanded
 from diffbench.cli.output import say
 from diffbench.graphs.inputs import complete_feeds
 from diffbench.sdk.errors import BadInput, first_line
-from diffbench.sdk.model_files import MODEL_FILE, numbered, parse_model, read_model
+from diffbench.sdk.model_files import (
+    MODEL_FILE,
+    data_set_folders,
+    model_file,
+    numbered,
+    parse_model,
+    read_model,
+)
 from diffbench.sdk.suites import Suite, locate, parse_suite, suite_text
 from diffbench.sdk.values import decode
 from diffbench.sdk.wire import MAX_TENSOR_BYTES
@@ -38,12 +45,12 @@ def main(arguments: Namespace) -> int:
     }
     tables: list[Table] = []
     for source in expanded(arguments.paths):
-        file = source / MODEL_FILE if source.is_dir() else source
+        file = model_file(source)
         model = {
             "id": model_ids.setdefault(file.resolve(), str(uuid4())),
             "path": _relative(file, folder),
         }
-        tables += _cases(file, model, folder, arguments)
+        tables += _cases(source, model, folder, arguments)
     addition = ("" if old.endswith("\n") else "\n" if old else _HEADER) + "\n"
     addition += tomli_w.dumps({"case": tables})
     if "\r\n" in old:
@@ -64,13 +71,12 @@ def main(arguments: Namespace) -> int:
     return exits.CLEAN
 
 
-def _cases(file: Path, model: Table, folder: Path, arguments: Namespace) -> Iterator[Table]:
+def _cases(source: Path, model: Table, folder: Path, arguments: Namespace) -> Iterator[Table]:
     """One for each of a test folder's data sets."""
-    _check_inputs(file, arguments)
-    is_layout = file.name == MODEL_FILE
-    name = arguments.name or (file.absolute().parent.name if is_layout else file.stem)
-    has_data = is_layout and not arguments.input
-    data_sets = numbered(file.parent, "test_data_set_*") if has_data else []
+    _check_inputs(source, arguments)
+    file = model_file(source)
+    name = arguments.name or (file.absolute().parent.name if file.name == MODEL_FILE else file.stem)
+    data_sets = [] if arguments.input else data_set_folders(source)
     # With no data set there is still a case: the model's file stands for an empty folder.
     for data_set in data_sets or [file]:
         inputs, outputs = (
@@ -90,16 +96,16 @@ def _cases(file: Path, model: Table, folder: Path, arguments: Namespace) -> Iter
         )
 
 
-def _check_inputs(file: Path, arguments: Namespace) -> None:
+def _check_inputs(source: Path, arguments: Namespace) -> None:
     """A wrong --dim is cheaper to hear of now than once its ID is in the store."""
-    files = read_model(file, arguments.input)
-    model = parse_model(file, files.model)
+    files = read_model(source, arguments.input)
+    model = parse_model(source, files.model)
     for data_set in files.data_sets or [{}]:
         given = decode(Value.FromString(data_set.get("inputs", b""))) or {}
         try:
             complete_feeds(model, given, dims=dict(arguments.dim), max_bytes=MAX_TENSOR_BYTES)
         except ValueError as error:
-            raise BadInput(f"{file}: {first_line(error)}") from None
+            raise BadInput(f"{source}: {first_line(error)}") from None
 
 
 def _given_files(inputs: list[str], folder: Path) -> list[str] | dict[str, str]:

@@ -67,3 +67,15 @@ def test_a_fault_is_located_beside_a_subgraph_with_external_weights(remote, writ
     done = remote(command, path, "--tool", "planted:fault=wrong-value")
     assert done.returncode == 1, done.stderr
     assert "Relu" in done.stdout
+
+
+def test_behind_an_unknown_operator_a_finding_needs_given_inputs_and_then_stays(
+    remote, write_model
+):
+    model = write_model("g (float[2] x) => (float[2] y) { y = com.microsoft.FastGelu(x) }")
+    tool = ["--tool", "planted:fault=exception,op=FastGelu"]
+    assert remote.json("reduce", model, *tool, status=0)["findings"] == []
+    np.save(remote.folder / "x.npy", np.float32([1, 2]))
+    assert len(remote.json("reduce", model, *tool, "--input", "x.npy", status=1)["findings"]) == 1
+    (replayed,) = remote.json("recheck", status=1)["findings"]
+    assert replayed["status"] == "failing"

@@ -103,7 +103,14 @@ def _ruling(backends: Sequence[Backend], upload: Upload, example: Example) -> Ru
             b.tool.label: b.judged(a.result(), judge)
             for b, a in zip(backends, answers, strict=True)
         }
-    return arbitrate(example, raw)
+    ruling = arbitrate(example, raw)
+    # A finding that fails where it did before is not cleared by doubts about its inputs.
+    again = {
+        k: s
+        for k, s in raw.items()
+        if s.outputs is None and s.stage == upload.stage and upload.replays
+    }
+    return ruling._replace(observed={**ruling.observed, **again})
 
 
 def _describe(backend: Backend, seen: Observation, upload: Upload, judge: Judge) -> dict[str, Any]:

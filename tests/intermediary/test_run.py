@@ -2,8 +2,6 @@
 
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 
 import grpc
 import pytest
@@ -13,52 +11,13 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from diffbench.evals.autodiff.hello import Hello
-from diffbench.intermediary.registry import Registry
-from diffbench.intermediary.service import serve_intermediary
 from diffbench.sdk import values, wire
 from diffbench.sdk.client import Client
 from diffbench.sdk.errors import BadInput
-from diffbench.sdk.eval import Eval, Options
-from diffbench.sdk.serving import serve_eval, serve_tool
-from diffbench.sdk.tool import Functions, Tool, ToolFailure
-from diffbench.sdk.verdicts import Verdict, outcome_name
+from diffbench.sdk.verdicts import outcome_name
 from diffbench.v1 import eval_pb2, tool_pb2
 from diffbench.v1.result_pb2 import Finding
-from diffbench.v1.tool_pb2_grpc import ToolServiceServicer, add_ToolServiceServicer_to_server
-
-LOCAL = "127.0.0.1:0"
-
-
-class Squarer(Tool):
-    name, id, version = "squarer", "6f1d0b0e-tool", "1"
-
-    def __init__(self, square=lambda x: x * x):
-        self.square = square
-
-    def define(self, module, call):
-        if self.square is None:
-            raise ToolFailure(Verdict.UNSUPPORTED, "no such module")
-        return Functions(square=self.square, double=lambda x: 2 * x)
-
-
-def eval_of(body, mode=eval_pb2.MODE_CHECK):
-    fields = {"name": "e", "id": "id", "mode": mode, "options_type": Options}
-    return type("E", (Eval,), fields | {"run": lambda self, session: body(session)})
-
-
-@pytest.fixture
-def start(tmp_path):
-    with ExitStack() as stack:
-
-        def start(eval_type, tool):
-            evals = {"e": [stack.enter_context(serve_eval(eval_type, LOCAL))]}
-            tools = {"t": stack.enter_context(serve_tool(tool, LOCAL))}
-            service = serve_intermediary(Registry(evals, tools), str(tmp_path / "db"), LOCAL)
-            client = stack.enter_context(Client(stack.enter_context(service)))
-            client.addresses = [client.address, *evals["e"], tools["t"]]
-            return client
-
-        yield start
+from intermediary.rig import Bare, Squarer, eval_of, serving_bare
 
 
 @pytest.mark.parametrize(
@@ -164,40 +123,6 @@ def test_timed_runs_never_overlap(start):
     client = start(Hello, Squarer(square))
     runs = [client.run("e", ["t"]) for _ in range(3)]
     assert [outcome_name(run.wait().outcome) for run in runs] == ["success"] * 3
-
-
-class Bare(ToolServiceServicer):
-    """A tool with no optional capability, as another language would write it."""
-
-    def __init__(self):
-        self.live = {}
-
-    def Describe(self, request, context):
-        return tool_pb2.DescribeResponse(name="bare")
-
-    def Define(self, request, context):
-        self.live["h"] = request.module.onnx.serialized
-        return tool_pb2.DefineResponse(handle="h")
-
-    def Evaluate(self, request, context):
-        return tool_pb2.EvaluateResponse(output=values.encode(self.live[request.handle]))
-
-    def Release(self, request, context):
-        del self.live[request.handle]
-        return tool_pb2.ReleaseResponse()
-
-    def PutBlob(self, request, context):
-        context.abort(grpc.StatusCode.UNIMPLEMENTED, "")
-
-
-@contextmanager
-def serving_bare(servicer):
-    server = grpc.server(ThreadPoolExecutor(1))
-    add_ToolServiceServicer_to_server(servicer, server)
-    address = wire.listen(server, LOCAL)
-    server.start()
-    yield f"grpc://{address}", server
-    server.stop(None)
 
 
 def test_a_bare_tool_gets_one_shots_in_steps_and_blobs_inline(start):

@@ -52,6 +52,7 @@ class Feed:
         while self.is_full:
             self._taken.clear()
             try:
-                await asyncio.wait_for(self._taken.wait(), seconds := outage_seconds())
+                async with asyncio.timeout(seconds := outage_seconds()):
+                    await self._taken.wait()
             except TimeoutError:
                 raise BenchFailure(f"the client has read no event for {seconds:g} s") from None

@@ -76,12 +76,13 @@ class Replicas:
         if not self._up:
             raise self._unfit(_NOBODY, advised=True)
 
-    def keep_one(self) -> None:
+    def keep_one(self) -> Replica:
         """The first that is listed, so that a series stays on one host while it can."""
         first, *others = (self._up[address] for address in self._addresses if address in self._up)
         self.description = first.description
         for replica in others:
             self._retire(replica)
+        return first
 
     def keep_looking(self) -> None:
         if not wire.is_socket(self._peer.target):
@@ -90,10 +91,8 @@ class Replicas:
     async def close(self) -> None:
         for replica in list(self._up.values()):
             self._retire(replica)
-        # A task that has yet to start would not clean up if it were cancelled.
-        await asyncio.sleep(0)
-        for task in self._tasks:
-            task.cancel()
+        # Soon, since a task that has yet to start would not clean up if it were cancelled.
+        asyncio.get_running_loop().call_soon(self._cancel_tasks)
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def __len__(self) -> int:
@@ -154,8 +153,8 @@ class Replicas:
         while True:
             self._emptied.clear()
             with suppress(TimeoutError):
-                seconds = _LOOK_SECONDS if self._up else _URGENT_LOOK_SECONDS
-                await asyncio.wait_for(self._emptied.wait(), seconds)
+                async with asyncio.timeout(_LOOK_SECONDS if self._up else _URGENT_LOOK_SECONDS):
+                    await self._emptied.wait()
             await self._look()
 
     async def _look(self) -> None:
@@ -218,6 +217,10 @@ class Replicas:
         advice = f"; {self._peer.advice}" if advised and self._peer.advice else ""
         return UnfitTool(f"cannot use tool {self._label}: {reason}{advice}")
 
+    def _cancel_tasks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
@@ -253,7 +256,8 @@ async def _records(name: str) -> list[str]:
     host, _, port = name.rpartition(":")
     lookup = asyncio.get_running_loop().getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
     try:
-        hosts = {str(record[4][0]) for record in await asyncio.wait_for(lookup, ADMIN_SECONDS)}
+        async with asyncio.timeout(ADMIN_SECONDS):
+            hosts = {str(record[4][0]) for record in await lookup}
     except (OSError, UnicodeError):
         return []
     return sorted(f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host in hosts)

@@ -62,15 +62,17 @@ class ToolLink:
         """Comes when the run has its turn, which may be long after the tool was first reached."""
         await self._replicas.connect()
         if self._is_timed:
-            self._replicas.keep_one()
+            self._latest = self._replicas.keep_one()
         else:
             self._replicas.keep_looking()
 
     async def end(self) -> None:
-        with contextlib.suppress(BadInput, BenchFailure):
-            for handle in list(self._modules):
-                await self._release(self._modules.pop(handle))
-        await self._replicas.close()
+        try:
+            with contextlib.suppress(BadInput, BenchFailure):
+                for module in self._modules.values():
+                    await self._release(module)
+        finally:
+            await self._replicas.close()
 
     def can(self, capability: pb.Capability.ValueType) -> bool:
         return capability in self._replicas.description.capabilities
@@ -139,8 +141,7 @@ class ToolLink:
         if round_.evaluate.HasField("handle") and not module:
             raise BadInput("that handle is not live")
         for _ in range(attempts := len(self._replicas) + _RETRIES):
-            is_home = module and (self._is_timed or self._replicas.has(module.replica))
-            replica = module.replica if module and is_home else await self._available()
+            replica = await self._replica_for(module)
             try:
                 with self._replicas.using(replica):
                     return await self._attempt(replica, module, round_, reply)
@@ -149,9 +150,11 @@ class ToolLink:
                     raise self._replicas.unreachable(str(loss)) from None
         raise self._replicas.unreachable(f"it was lost {attempts} times in one round")
 
-    async def _available(self) -> Replica:
+    async def _replica_for(self, module: _Module | None) -> Replica:
         if self._is_timed and self._latest:
             return self._latest
+        if module and self._replicas.has(module.replica):
+            return module.replica
         return await self._replicas.least_busy()
 
     async def _attempt(

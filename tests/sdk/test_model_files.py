@@ -50,6 +50,12 @@ def test_an_accent_is_found_in_a_locale_that_lacks_it(cli, external):
     assert done.returncode == 0, done.stderr
 
 
+def test_a_model_is_reported_under_its_name_in_such_a_locale(write_model):
+    as_python_holds_it = "é.onnx".encode().decode("ascii", "surrogateescape")
+    path = write_model("g (float x) => (float y) { y = Neg(x) }", as_python_holds_it)
+    assert read_model(path).name.endswith("/é.onnx")
+
+
 def test_a_model_beside_data_sets_may_have_any_name(cli, write_model):
     path = write_model("g (float[1] x) => (float[1] y) { y = Neg(x) }", "zoo/net/net-v1-7.onnx")
     path.with_name("._net-v1-7.onnx").write_bytes(b"macOS")

@@ -106,9 +106,9 @@ def _ruling(backends: Sequence[Backend], upload: Upload, example: Example) -> Ru
     ruling = arbitrate(example, raw)
     # A finding that fails where it did before is not cleared by doubts about its inputs.
     again = {
-        k: s
-        for k, s in raw.items()
-        if s.outputs is None and s.stage == upload.stage and upload.replays
+        label: seen
+        for label, seen in raw.items()
+        if upload.replays and seen.outputs is None and seen.stage == upload.stage
     }
     return ruling._replace(observed={**ruling.observed, **again})
 

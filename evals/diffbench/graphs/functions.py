@@ -32,7 +32,8 @@ def _spell_out_defaults(model: onnx.ModelProto) -> list[tuple[str, str]]:
     """
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     unsure = []
-    for body in (model.graph, *model.functions):
+    bodies: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
+    for body in bodies:
         optional = body.attribute if isinstance(body, onnx.FunctionProto) else ()
         for node in nested_nodes(body):
             callee = functions.get((node.domain, node.op_type, node.overload))

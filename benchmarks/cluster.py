@@ -19,6 +19,11 @@ from benchmarks.speed import COMMAND, timed
 
 # Given no address, Dask listens on every interface and asks the network which is its own.
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+# As in docs/scale-out.md.
+UNWATCHED = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+}
 # The generator and the judge set the pace of the first, and the compiler that of the second.
 CAMPAIGNS = (
     (["--tool", "onnxruntime"], 5000),
@@ -101,7 +106,7 @@ def main() -> None:
         print(f"{' '.join(options)}, seeds 0 to {count - 1}", flush=True)
         local = campaign(options, count, "--jobs", 2)
         # Started afterwards, since even an idle cluster would slow the local run.
-        with tempfile.TemporaryDirectory() as name, running(Path(name)) as cluster:
+        with tempfile.TemporaryDirectory() as name, running(Path(name), **UNWATCHED) as cluster:
             for _ in range(2):
                 cluster.add_worker()
             with Client(cluster.address) as client:

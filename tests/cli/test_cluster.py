@@ -65,9 +65,9 @@ def cluster(tmp_path, monkeypatch):
     certificate.cert_chain_pems[0].write_to_path(folder / "cert.pem")
     certificate.private_key_pem.write_to_path(folder / "key.pem")
     configuration = re.search(r"```yaml\n(.*?)```", GUIDE.read_text(), re.DOTALL)[1]
-    (folder / "tls.yaml").write_text(configuration.replace("/etc/dask", str(folder)))
+    (folder / "dask.yaml").write_text(configuration.replace("/etc/dask", str(folder)))
     (folder / "sitecustomize.py").write_text(WATCH)
-    monkeypatch.setenv("DASK_CONFIG", str(folder / "tls.yaml"))
+    monkeypatch.setenv("DASK_CONFIG", str(folder / "dask.yaml"))
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     with running(folder, "tls") as cluster:
         cluster.folder = folder

@@ -18,6 +18,7 @@ class Recording:
     def __init__(self, bench: Bench, requests: AsyncIterator[RecordRunRequest]) -> None:
         self.id = uuid.uuid4().hex
         self.journal = Journal(bench.store, bench.store_thread)
+        self._lull = bench.lull
         self._requests = aiter(requests)
 
     async def execute(self) -> None:
@@ -44,7 +45,9 @@ class Recording:
             event = request.event
             match event.WhichOneof("kind"):
                 case "finding" if event.finding.id and event.finding.tool in labels:
-                    await self.journal.finding(event.finding)
+                    # The work is elsewhere, so a timed run need not wait for its end.
+                    async with self._lull.turn():
+                        await self.journal.finding(event.finding)
                 case "progress":
                     self.journal.progress(0, dict(event.progress.counters))
                 case "report":

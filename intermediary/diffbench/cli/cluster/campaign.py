@@ -104,6 +104,8 @@ class _Campaign:
         started = RunStarted()
         started.CopyFrom(self._first)
         started.jobs = self._roster.threads
+        # The first worker is not always the same one, so the run is filed under the store's bench.
+        started.ClearField("machine")
         return started
 
     def stop(self) -> None:

@@ -24,7 +24,7 @@ class Proxy:
     def __exit__(self, *error):
         _close(self._listener)
         self.drop()
-        self._passing.set()
+        self.restore()
 
     def drop(self):
         """Closes every connection."""
@@ -35,7 +35,10 @@ class Proxy:
         """Nothing passes, and neither end is told."""
         self._passing.clear()
         if seconds:
-            threading.Timer(seconds, self._passing.set).start()
+            threading.Timer(seconds, self.restore).start()
+
+    def restore(self):
+        self._passing.set()
 
     def _accept(self):
         with suppress(OSError):

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from contextlib import ExitStack
 import pytest
 import trustme
 
-from diffbench.intermediary import replicas
+from diffbench.intermediary import replica, replicas
 from diffbench.sdk import access, machine, values, wire
 from diffbench.sdk.client import Client
 from diffbench.sdk.errors import BadInput, BenchFailure
@@ -22,7 +23,7 @@ from diffbench.sdk.tool import Functions, Tool
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import tool_pb2
 from diffbench.v1.eval_pb2 import MODE_CAMPAIGN, MODE_TIMED
-from diffbench.v1.history_pb2 import Machine
+from diffbench.v1.history_pb2 import CHANGE_BROKEN, Machine
 from diffbench.v1.result_pb2 import Finding
 from history.made_up import case
 from intermediary.proxy import Proxy
@@ -47,7 +48,7 @@ class Real(Tool):
     name, id, version = "real", "real-id", "1"
 
     def define(self, module, call):
-        model = module.onnx.content.read_bytes()
+        model = module.onnx and module.onnx.content.read_bytes()
         # PyDLL keeps the interpreter's lock, so no other call is answered meanwhile.
         return Functions(read=lambda _: model, freeze=freeze, hog=ctypes.PyDLL(None).sleep)
 
@@ -87,7 +88,8 @@ def answers_of(start, tool, ask, mode=MODE_CAMPAIGN, **terms):
     return found and found[0], notes, ended
 
 
-def test_a_round_outlives_a_kill_and_a_freeze_but_a_hang_is_a_timeout(start, stack, tmp_path):
+@pytest.fixture
+def launch(stack, tmp_path):
     def launch(address):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         command = ["env", f"TMPDIR={tmp_path}", sys.executable, "-c", PROCESS, address]
@@ -95,6 +97,24 @@ def test_a_round_outlives_a_kill_and_a_freeze_but_a_hang_is_a_timeout(start, sta
         stack.callback(process.kill)
         return process
 
+    return launch
+
+
+@pytest.mark.parametrize(("function", "verdict"), [("hog", Verdict.TIMEOUT), ("freeze", None)])
+def test_on_a_unix_socket_too_a_frozen_service_is_no_timeout(
+    start, stack, launch, monkeypatch, function, verdict
+):
+    def ask(tool):
+        return tool.evaluate(MODULE, function, 60, timeout_seconds=0.1).failure.verdict
+
+    monkeypatch.setattr(replica, "ADMIN_SECONDS", 3)
+    folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+    address = launch(f"unix:{folder}/tool").stdout.readline().strip()
+    answer, _, (_, message) = answers_of(start, address, ask)
+    assert answer == verdict.wire if verdict else message.startswith("tool t is unreachable")
+
+
+def test_a_round_outlives_a_kill_and_a_freeze_but_a_hang_is_a_timeout(start, launch):
     def body(session):
         (tool,) = session.tools
         handle = tool.define(tool_pb2.Module(onnx=tool_pb2.OnnxModel(digest=digest))).handle
@@ -162,7 +182,7 @@ def test_a_timed_run_ends_at_an_outage_and_keeps_only_what_came_before(start, st
             answer = tool.evaluate(handle, function, 2)
             session.analyse(answer.round_id, case(function), Verdict.OK)
 
-    served = stack.enter_context(serve_tool(Squarer(lambda x: network.silence(5)), LOCAL))
+    served = stack.enter_context(serve_tool(Squarer(lambda x: network.silence()), LOCAL))
     network = stack.enter_context(Proxy(served))
     client = start(eval_of(body, MODE_TIMED), network.address)
     outcome, message = ending(run := client.run("e", ["t"]))
@@ -170,6 +190,12 @@ def test_a_timed_run_ends_at_an_outage_and_keeps_only_what_came_before(start, st
     assert [result.benchmark.name for result in client.results(run.id)] == ["double"]
     last = client.log(run.id)[-2].round
     assert last.unanswered and not last.nanoseconds and not last.HasField("failure")
+    # Beside a run that went well, nothing counts as broken.
+    network.upstream = stack.enter_context(serve_tool(Squarer(), LOCAL))
+    network.restore()
+    assert ending(sound := client.run("e", ["t"])) == ("success", "")
+    changes = {one.change for one in client.compare(sound.id, run.id).differences}
+    assert changes and CHANGE_BROKEN not in changes
 
 
 @pytest.mark.parametrize(

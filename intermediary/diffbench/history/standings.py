@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from diffbench.sdk.verdicts import CUT_SHORT, SEVERITY, Verdict, outcome_name
+from diffbench.sdk.verdicts import CUT_SHORT, SEVERITY, outcome_name, outcome_of
 from diffbench.v1 import result_pb2 as pb
 from diffbench.v1.eval_pb2 import MODE_TIMED
 from diffbench.v1.intermediary_pb2 import Event, RoundRecord, RunFinished, RunStarted
@@ -32,7 +32,7 @@ class Standings:
                 # In other modes an eval provokes failures on purpose, as when it reduces a model.
                 if round_.unanswered or (self._is_timed and round_.HasField("failure")):
                     self._unjudged[round_.id] = round_
-                    self._outcomes[round_.tool].add(_outcome_of(round_))
+                    self._outcomes[round_.tool].add(outcome_of(round_))
             case "analysis":
                 self._unjudged.pop(event.analysis.round_id, None)
             case "finding":
@@ -51,18 +51,13 @@ class Standings:
                 shared = pb.OUTCOME_INTERRUPT
             outcome = min(own | {shared}, key=SEVERITY.index)
         name = outcome_name(outcome)
-        if failed := [round_ for round_ in self._unjudged.values() if round_.tool == tool]:
+        failed = [round_ for round_ in self._unjudged.values() if round_.tool == tool]
+        if finished.outage:
+            failed = [round_ for round_ in failed if round_.HasField("failure")]
+        if failed:
             round_ = failed[-1] if failed[-1].unanswered else failed[0]
             call = f"{round_.function or 'define'} {round_.description}".rstrip()
             return Standing(name, f"{call}: {round_.failure.message or finished.message or name}")
-        if outcome in _FAILED and outcome not in own:
+        if outcome in _FAILED and outcome not in own and not finished.outage:
             return Standing(name, finished.message or f"the run's outcome is {name}")
         return Standing(name, "")
-
-
-def _outcome_of(round_: RoundRecord) -> pb.Outcome.ValueType:
-    if round_.failure.verdict == Verdict.TIMEOUT.wire:
-        return pb.OUTCOME_TIMEOUT
-    if round_.unanswered:
-        return pb.OUTCOME_ERROR
-    return pb.OUTCOME_FAILURE if round_.function else pb.OUTCOME_UNDEFINED

@@ -13,7 +13,7 @@ from diffbench.history import moments, tables
 from diffbench.history.database import is_outage, open_database
 from diffbench.history.keys import Grouping, Rules
 from diffbench.history.recorder import Recorder, Result
-from diffbench.sdk.errors import BadInput, BenchFailure, NotFound, first_line
+from diffbench.sdk.errors import BadInput, BenchFailure, NotFound, Outage, first_line
 from diffbench.sdk.values import encode_struct
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1.history_pb2 import Machine
@@ -235,4 +235,5 @@ class Store:
 
 
 def _failure(action: str, error: DBAPIError) -> BenchFailure:
-    return BenchFailure(f"cannot {action} the store: {first_line(error.orig or error)}")
+    kind = Outage if is_outage(error) else BenchFailure
+    return kind(f"cannot {action} the store: {first_line(error.orig or error)}")

@@ -3,7 +3,7 @@
 import asyncio
 
 from diffbench.intermediary.patience import outage_seconds
-from diffbench.sdk.errors import BenchFailure
+from diffbench.sdk.errors import Outage
 from diffbench.v1.intermediary_pb2 import Event
 
 MAX_BACKLOG_BYTES = 64 << 20
@@ -55,4 +55,4 @@ class Feed:
                 async with asyncio.timeout(seconds := outage_seconds()):
                     await self._taken.wait()
             except TimeoutError:
-                raise BenchFailure(f"the client has read no event for {seconds:g} s") from None
+                raise Outage(f"the client has read no event for {seconds:g} s") from None

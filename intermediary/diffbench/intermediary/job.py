@@ -15,8 +15,8 @@ from diffbench.intermediary.patience import Patience
 from diffbench.intermediary.registry import Peer
 from diffbench.intermediary.tool_link import ToolLink
 from diffbench.sdk import blobs, wire
-from diffbench.sdk.errors import BenchFailure
-from diffbench.sdk.verdicts import Verdict
+from diffbench.sdk.errors import BenchFailure, Outage
+from diffbench.sdk.verdicts import Verdict, outcome_of
 from diffbench.v1 import eval_pb2 as pb
 from diffbench.v1 import result_pb2
 from diffbench.v1.eval_pb2 import EvalServiceEvaluateRequest as ToEval
@@ -83,7 +83,8 @@ class Job:
         self._stopped.set()
 
     async def run(self, peer: Peer) -> None:
-        async with wire.aio_channel(peer.target, peer.token, wire.KEEPALIVE) as channel:
+        options = () if wire.is_socket(peer.target) else wire.KEEPALIVE
+        async with wire.aio_channel(peer.target, peer.token, options) as channel:
             stream = EvalServiceStub(channel).Evaluate()
             async with asyncio.TaskGroup() as tasks:
                 writer = tasks.create_task(self._write(stream))
@@ -91,7 +92,9 @@ class Job:
                 try:
                     await self._read(stream, tasks)
                 except grpc.RpcError as error:
-                    raise wire.translate(error, self._name) from None
+                    failure = wire.translate(error, self._name)
+                    is_gone = error.code() == grpc.StatusCode.UNAVAILABLE
+                    raise (Outage(failure) if is_gone else failure) from None
                 writer.cancel()
                 watcher.cancel()
 
@@ -192,9 +195,7 @@ class Job:
             raise TimedOut(f"{record.tool}: {record.failure.message}")
         # What comes of an ONNX model is the eval's to judge.
         if has_failed and module:
-            self._journal.note(
-                result_pb2.OUTCOME_UNDEFINED if is_define else result_pb2.OUTCOME_FAILURE
-            )
+            self._journal.note(outcome_of(record))
 
     async def _analyse(self, analysis: result_pb2.Analysis) -> None:
         record = self._records.get(analysis.round_id)

@@ -16,7 +16,7 @@ from diffbench.intermediary.ledger import Ledger
 from diffbench.intermediary.patience import outage_seconds, remarking
 from diffbench.intermediary.records import result_of
 from diffbench.sdk import machine
-from diffbench.sdk.errors import BenchFailure
+from diffbench.sdk.errors import Outage
 from diffbench.sdk.verdicts import SEVERITY, Verdict
 from diffbench.v1 import result_pb2 as pb
 from diffbench.v1.eval_pb2 import Progress
@@ -108,11 +108,12 @@ class Journal:
         self._count_by = 0
         self.feed.put(self._stamped(Event(progress=Progress(counters=self._totals()))))
 
-    async def finish(self, message: str) -> None:
+    async def finish(self, message: str, is_outage: bool = False) -> None:
         self._pulse.cancel()
         finished = RunFinished(
             outcome=min(self._outcomes, key=SEVERITY.index),
             message=message,
+            outage=is_outage,
             counters=self._totals(),
             findings=self._ledger.findings,
         )
@@ -162,7 +163,7 @@ class Journal:
             with remarking(partial(self.feed.note, "Waiting for the store.")):
                 await asyncio.wait([write], timeout=(limit := outage_seconds() + _WRITE_SECONDS))
             if not write.done():
-                raise BenchFailure(f"cannot write to the store: no answer in {limit:g} s")
+                raise Outage(f"cannot write to the store: no answer in {limit:g} s")
         return write.result()
 
     def _write(self, write: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:

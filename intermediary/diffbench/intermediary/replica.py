@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -24,8 +24,6 @@ ADMIN_SECONDS = 10
 _GRACE_SECONDS = 2.5
 # Together they fit in the grace, so a silence that began within a call's limit is always noticed.
 _PING_SECONDS, _SILENCE_SECONDS = 0.5, 1.5
-# No network lies behind a Unix socket, and a host that is swapping is no outage.
-_LOCAL_SILENCE_SECONDS = 20
 _CHUNK_SECONDS = 30
 # A tool may read the whole of a blob again when its last chunk arrives.
 _HASHED_PER_SECOND = 50e6
@@ -76,9 +74,9 @@ class Replica:
 
     async def connect(self, request: pb.DescribeRequest) -> None:
         self.description = await self._stub.Describe(request, timeout=ADMIN_SECONDS)
-        if self.description.answers_pings:
-            silence = _LOCAL_SILENCE_SECONDS if self._is_local else _SILENCE_SECONDS
-            options = (*self._options, *wire.keepalive(_PING_SECONDS, silence))
+        # No network lies behind a Unix socket, and a host that is swapping is no outage.
+        if self.description.answers_pings and not self._is_local:
+            options = (*self._options, *wire.keepalive(_PING_SECONDS, _SILENCE_SECONDS))
             self._channel = wire.aio_channel(self._target, self._token, options)
             self._stub = ToolServiceStub(self._channel)
             self.description = await self._stub.Describe(request, timeout=ADMIN_SECONDS)
@@ -166,12 +164,23 @@ class Replica:
             except grpc.RpcError as error:
                 if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
                     raise
+                if self._is_local and self.description.answers_pings:
+                    reading.has_lapsed = await self._is_frozen()
                 message = f"no answer in {limit:g} s"
                 response = kind(failure=pb.Failure(verdict=Verdict.TIMEOUT.wire, message=message))
             reading.nanoseconds += time.perf_counter_ns() - start
         if reading.has_lapsed and response.failure.verdict == Verdict.TIMEOUT.wire:
             raise Lost("it fell silent during a round")
         return response
+
+    async def _is_frozen(self) -> bool:
+        """The threads that answer pings also take a new connection, however busy the tool is."""
+        async with wire.aio_channel(self._target, "", self._options) as channel:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(ADMIN_SECONDS):
+                    await channel.channel_ready()
+                return False
+        return True
 
     @asynccontextmanager
     async def _listening(self, reading: Reading) -> AsyncIterator[None]:

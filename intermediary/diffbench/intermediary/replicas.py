@@ -14,7 +14,7 @@ from diffbench.intermediary.patience import outage_seconds
 from diffbench.intermediary.registry import Peer
 from diffbench.intermediary.replica import ADMIN_SECONDS, CLOSED, Lost, Replica, is_heard
 from diffbench.sdk import wire
-from diffbench.sdk.errors import BadInput, BenchFailure
+from diffbench.sdk.errors import BadInput, BenchFailure, Outage
 from diffbench.sdk.specs import ToolSpec
 from diffbench.v1 import tool_pb2 as pb
 
@@ -109,7 +109,7 @@ class Replicas:
         while not self._up:
             refusals = [self._refusals.get(address) for address in self._addresses]
             if refusals and all(isinstance(refusal, _Stranger) for refusal in refusals):
-                raise BenchFailure(str(refusals[0]))
+                raise Outage(str(refusals[0]))
             if wire.is_socket(self._peer.target):
                 raise self.unreachable(self._last_loss)
             if time.monotonic() > self._emptied_at + (seconds := outage_seconds()):
@@ -136,7 +136,9 @@ class Replicas:
             self._load -= Counter([replica.address])
 
     def unreachable(self, reason: str) -> BenchFailure:
-        return BenchFailure(f"tool {self._label} is unreachable: {reason}")
+        """No network lies behind a Unix socket: a service that dies there has died by itself."""
+        kind = BenchFailure if wire.is_socket(self._peer.target) else Outage
+        return kind(f"tool {self._label} is unreachable: {reason}")
 
     def _lose(self, replica: Replica, reason: str) -> None:
         self._retire(replica)

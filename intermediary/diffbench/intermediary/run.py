@@ -22,7 +22,7 @@ from diffbench.intermediary.replicas import Replicas, UnfitTool
 from diffbench.intermediary.tool_link import ToolLink
 from diffbench.sdk import machine, wire
 from diffbench.sdk.blobs import BlobStore
-from diffbench.sdk.errors import BadInput, BenchFailure, NotFound
+from diffbench.sdk.errors import BadInput, BenchFailure, NotFound, Outage
 from diffbench.sdk.identity import machine_id
 from diffbench.sdk.specs import ToolSpec, parse_tool
 from diffbench.v1 import eval_pb2, result_pb2, tool_pb2
@@ -198,7 +198,7 @@ class Run:
                 return
             timed_out = isinstance(error, TimedOut)
             self.journal.note(result_pb2.OUTCOME_TIMEOUT if timed_out else result_pb2.OUTCOME_ERROR)
-            await self.journal.finish(str(error))
+            await self.journal.finish(str(error), isinstance(error, Outage))
             if not isinstance(error, TimedOut | BenchFailure):
                 raise error from None
         else:

@@ -302,8 +302,9 @@ def _threads_turn(
 async def _serve(bench: Bench, address: str, bound: Future[str], done: Future[None]) -> None:
     bench.store.turn = partial(_threads_turn, bench.lull, asyncio.get_running_loop())
     try:
-        # A client that vanishes would otherwise keep its turn for ever.
-        options = (*wire.OPTIONS, *wire.KEEPALIVE)
+        # A client that vanishes would otherwise keep its turn for ever. On a Unix socket none can,
+        # and a silent one is only suspended.
+        options = (*wire.OPTIONS, *(() if wire.is_socket(address) else wire.KEEPALIVE))
         server = grpc.aio.server(interceptors=aio_guards(address), options=options)
         servicer = IntermediaryServicer(bench)
         rpc.add_IntermediaryServiceServicer_to_server(servicer, server)

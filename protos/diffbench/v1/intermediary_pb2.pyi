@@ -312,9 +312,14 @@ class RunFinished(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     COUNTERS_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
+    OUTAGE_FIELD_NUMBER: _builtins.int
     outcome: _result_pb2.Outcome.ValueType
     message: _builtins.str
     """What went wrong, for OUTCOME_ERROR and OUTCOME_TIMEOUT."""
+    outage: _builtins.bool
+    """It ended because a remote tool, an eval, the store or the client was out of reach. No tool
+    counts as broken for that.
+    """
     @_builtins.property
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     @_builtins.property
@@ -328,10 +333,11 @@ class RunFinished(_message.Message):
         message: _builtins.str = ...,
         counters: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         findings: _abc.Iterable[_result_pb2.Finding] | None = ...,
+        outage: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "findings", b"findings", "message", b"message", "outcome", b"outcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "findings", b"findings", "message", b"message", "outage", b"outage", "outcome", b"outcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,6 +13,10 @@ class BenchFailure(Exception):
     """One of diffbench's own services failed."""
 
 
+class Outage(BenchFailure):
+    """Something was out of reach, which says nothing about any tool."""
+
+
 def encodable(text: str) -> str:
     """Protobuf refuses a lone surrogate, which is how Python holds a byte that is not UTF-8."""
     return text.encode(errors="backslashreplace").decode()

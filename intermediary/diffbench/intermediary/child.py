@@ -5,39 +5,26 @@ and the service then stops and removes the bench's folder. It answers on standar
 line of JSON, once it is ready or has failed.
 """
 
-import gc
 import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-from diffbench.intermediary.hosting import Bridging, host_eval, host_tool
+from diffbench.intermediary import hosting
 from diffbench.sdk.errors import BadInput, BenchFailure
 
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
-
-@contextmanager
-def _services(order: dict[str, Any]) -> Iterator[list[str]]:
-    with ExitStack() as stack:
-        yield [
-            stack.enter_context(_service(order, name, address))
-            for name, address in order["addresses"].items()
-        ]
-
-
-def _service(order: dict[str, Any], name: str, address: str) -> AbstractContextManager[str]:
-    if order["kind"] != "intermediary":
-        host = host_tool if order["kind"] == "tool" else host_eval
-        return host(name, address, Bridging(**order["bridging"]))
-    from diffbench.intermediary.registry import Registry
-    from diffbench.intermediary.service import serve_intermediary
-
-    registry = Registry(order["evals"], order["tools"])
-    return serve_intermediary(registry, order["database"], address, order["dashboard"])
+def _service(order: dict[str, Any]) -> AbstractContextManager[str]:
+    names, address = order["names"], order["address"]
+    if order["kind"] == "intermediary":
+        known = hosting.Addresses(**order["known"])
+        return hosting.host_intermediary(known, order["database"], address, order["dashboard"])
+    if len(names) > 1:
+        return hosting.host_evals(names, address)
+    host = hosting.host_tool if order["kind"] == "tool" else hosting.host_eval
+    return host(names[0], address, hosting.Bridging(**order["bridging"]))
 
 
 def _main() -> None:
@@ -52,11 +39,9 @@ def _main() -> None:
 
     try:
         if order := sys.stdin.readline():
-            with _services(json.loads(order)) as addresses:
-                # The collector would otherwise walk every imported module, many times a second.
-                gc.freeze()
-                gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-                answer(addresses=addresses)
+            with _service(json.loads(order)) as address:
+                hosting.calm_collector()
+                answer(address=address)
                 sys.stdin.read()
     except (BadInput, BenchFailure) as error:
         answer(error=str(error), bad_input=isinstance(error, BadInput))

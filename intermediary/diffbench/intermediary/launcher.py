@@ -1,19 +1,21 @@
-"""Starts a bench as local processes on private Unix sockets."""
+"""Starts services as local processes, by default on private Unix sockets."""
 
 import json
 import os
 import re
+import select
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn, Self
 
-from diffbench.intermediary.hosting import CALLER, Bridging
+from diffbench.intermediary.hosting import CALLER, Addresses, Bridging
 from diffbench.sdk import plugins
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.specs import parse_tool
@@ -40,34 +42,18 @@ def local_bench(
 ) -> Iterator["Client"]:
     """A client of a new bench that has these evals and tools.
 
-    An eval gets one process each time that it is named, and a campaign runs one job in each.
+    A campaign runs one job, in a process of its own, for each time that its eval is named.
     An eval or a tool may be a command that speaks GradBench's JSON, a tool in `dialect`.
     The intermediary listens on a private socket unless `address` is given. No process or socket
     outlives the block, or this process. It takes over `dashboard`, a listening socket, and serves
     the store's pages there.
     """
-    check_labels(evals, tools)
-    # These are timed, so they never run side by side, and one process does for all.
-    together = [name for name in plugins.autodiff_evals() if name in evals]
-    groups = [together, *([name] for name in evals if name not in together)]
-    with _Fleet(dialect) as fleet:
-        tool_targets = {
-            label: fleet.start("tool", [label])[label] for label in _local_services(tools)
-        }
-        eval_targets: dict[str, list[str]] = {}
-        for group in filter(None, groups):
-            for name, target in fleet.start("eval", group).items():
-                eval_targets.setdefault(name, []).append(target)
-        database = database or os.environ.get("DIFFBENCH_DB", "")
-        if CALLER in (*evals, *tools):
-            # The caller keeps the log, and does not say who is at its other end.
-            database = f"{fleet.folder}/store.db"
-        order = {"database": database, "evals": eval_targets, "tools": tool_targets}
-        fleet.start("intermediary", [""], address, dashboard, **order)
+    with Fleet(dialect) as fleet:
+        fleet.start_bench(evals, tools, database, address, dashboard)
         # Imported late, while the services start.
         from diffbench.sdk.client import Client
 
-        with Client(fleet.wait_until_ready()["intermediary"]) as client:
+        with Client(fleet.wait_until_ready()) as client:
             yield client
 
 
@@ -75,10 +61,9 @@ def local_bench(
 def local_tool(label: str, dialect: str = "current") -> Iterator[str]:
     """The address of one tool in a process of its own, with no bench around it."""
     plugins.command_of("tool", label)
-    with _Fleet(dialect) as fleet:
-        address = fleet.start("tool", [label])[label]
-        fleet.wait_until_ready()
-        yield address
+    with Fleet(dialect) as fleet:
+        fleet.start("tool", [label])
+        yield fleet.wait_until_ready()
 
 
 def check_labels(evals: Sequence[str], tools: Sequence[str]) -> None:
@@ -93,7 +78,17 @@ def _local_services(tools: Sequence[str]) -> list[str]:
     return [*dict.fromkeys(spec.service for spec in map(parse_tool, tools) if not spec.address)]
 
 
-class _Fleet:
+def _by_process(evals: Sequence[str]) -> Iterator[list[str]]:
+    """Installed evals share their processes, which saves an interpreter and its imports each."""
+    installed = Counter(name for name in evals if name in plugins.installed("eval"))
+    for job in range(max(installed.values(), default=0)):
+        yield [name for name, count in installed.items() if count > job]
+    yield from ([label] for label in evals if label not in installed)
+
+
+class Fleet:
+    """Processes that end with the block, or with this process."""
+
     def __init__(self, dialect: str) -> None:
         self._dialect = dialect
         parent = tempfile.gettempdir()
@@ -102,10 +97,10 @@ class _Fleet:
             dir=parent if _FIT_FOR_SOCKETS.fullmatch(parent) else "/tmp",
             ignore_cleanup_errors=True,
         )
-        self.folder = self._folder.name
+        self._path = self._folder.name
         self._children: list[tuple[str, subprocess.Popen[bytes]]] = []
 
-    def __enter__(self) -> "_Fleet":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -123,53 +118,95 @@ class _Fleet:
                 child.wait()
         self._folder.cleanup()
 
+    def start_bench(
+        self,
+        evals: Sequence[str],
+        tools: Sequence[str],
+        database: str,
+        address: str,
+        dashboard: socket.socket | None,
+    ) -> None:
+        """`local_bench` explains the arguments."""
+        check_labels(evals, tools)
+        known = Addresses()
+        hints = {plugins.ONLY_MODELS: "1"} if plugins.take_only_models(evals) else {}
+        for label in _local_services(tools):
+            known.tools[label] = self.start("tool", [label], variables=hints)
+        # The user has typed these, so they may see the peer token.
+        for spec in map(parse_tool, tools):
+            if spec.address:
+                known.tools[f"grpc://{spec.address}"] = spec.address
+        for names in _by_process(evals):
+            listening = self.start("eval", names)
+            for name in names:
+                known.evals.setdefault(name, []).append(listening)
+        if CALLER in (*evals, *tools):
+            # The caller keeps the log, and does not say who is at its other end.
+            database = f"{self._path}/store.db"
+        self.start_intermediary(known, database, address, dashboard)
+
+    def start_intermediary(
+        self, known: Addresses, database: str, address: str, dashboard: socket.socket | None
+    ) -> None:
+        database = database or os.environ.get("DIFFBENCH_DB", "")
+        self.start("intermediary", [], address, dashboard, known=asdict(known), database=database)
+
     def start(
         self,
         kind: str,
         names: Sequence[str],
         address: str = "",
         dashboard: socket.socket | None = None,
+        variables: Mapping[str, str] | None = None,
         **order: object,
-    ) -> dict[str, str]:
-        """Starts one process that serves each of `names`, and returns their addresses."""
-        addresses = {
-            name: address or f"unix:{self.folder}/{len(self._children)}-{index}.sock"
-            for index, name in enumerate(names)
-        }
+    ) -> str:
+        """Starts one service for all of `names`, and returns the address that it is to bind."""
+        address = address or f"unix:{self._path}/{len(self._children)}.sock"
         title = f"{kind} {', '.join(names)}".strip()
         caller = [os.dup(0), os.dup(1)] if CALLER in names else []
         order["dashboard"] = listener = dashboard.detach() if dashboard else None
         handed = caller if listener is None else [*caller, listener]
         child = subprocess.Popen(
             # -P: a folder named tvm or onnx in the user's directory must not be imported.
-            [sys.executable, "-P", "-m", "diffbench.intermediary.child", title, self.folder],
+            [sys.executable, "-P", "-m", "diffbench.intermediary.child", title, self._path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             pass_fds=handed,
             # With its own session it misses the terminal's Ctrl-C, and can finish in good order.
             start_new_session=True,
-            env={**_ONE_THREAD, **os.environ, "TMPDIR": self.folder},
+            env={**_ONE_THREAD, **os.environ, **(variables or {}), "TMPDIR": self._path},
         )
         self._children.append((title, child))
         for descriptor in handed:
             os.close(descriptor)
         # A user's command runs as it would without us.
         bridging = asdict(Bridging(self._dialect, dict(os.environ), caller))
-        _send(child, {"kind": kind, "addresses": addresses, "bridging": bridging, **order})
-        return addresses
+        order |= {"kind": kind, "names": names, "address": address, "bridging": bridging}
+        _send(child, order)
+        return address
 
-    def wait_until_ready(self) -> dict[str, str]:
-        """The address that each service has bound."""
-        addresses = {}
+    def wait_until_ready(self) -> str:
+        """Returns the address that the last service has bound."""
+        addresses = []
         # The last started is the quickest to fail.
         for title, child in reversed(self._children):
             assert child.stdout
             if not (line := child.stdout.readline()):
-                raise BenchFailure(f"the {title} service ended with status {child.wait()}")
+                raise _ended(title, child)
             if "error" in (answer := json.loads(line)):
                 raise (BadInput if answer["bad_input"] else BenchFailure)(answer["error"])
-            addresses[title] = answer["addresses"][0]
-        return addresses
+            addresses.append(str(answer["address"]))
+        return addresses[0]
+
+    def watch(self) -> NoReturn:
+        """Raises BenchFailure when a service ends. A ready one says no more until then."""
+        pipes = {child.stdout: (title, child) for title, child in self._children if child.stdout}
+        closed, _, _ = select.select(pipes, (), ())
+        raise _ended(*pipes[closed[0]])
+
+
+def _ended(title: str, child: subprocess.Popen[bytes]) -> BenchFailure:
+    return BenchFailure(f"the {title} service ended with status {child.wait()}")
 
 
 def _send(child: subprocess.Popen[bytes], order: Mapping[str, object]) -> None:

@@ -1,52 +1,55 @@
 """`diffbench dashboard`."""
 
 import errno
-import os
+import ipaddress
 import signal
 import socket
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from diffbench.cli import exits
+from diffbench.cli.grammar.web import LOOPBACK
 from diffbench.cli.output import say
 from diffbench.intermediary.launcher import local_bench
+from diffbench.sdk import access
 from diffbench.sdk.errors import BadInput
-
-if TYPE_CHECKING:
-    from diffbench.sdk.client import Client
-
-# Pages have no authentication.
-_HOST = "127.0.0.1"
 
 
 def main(arguments: Namespace) -> int:
-    with suppress(KeyboardInterrupt), with_dashboard(arguments.port, database=arguments.db):
+    with (
+        suppress(KeyboardInterrupt),
+        listening((LOOPBACK, arguments.port)) as (listener, link),
+        local_bench(database=arguments.db, dashboard=listener),
+    ):
+        announce(link)
         while True:
             signal.pause()
     return exits.CLEAN
 
 
+def announce(link: str) -> None:
+    if link:
+        say(f"Dashboard at {link}")
+
+
 @contextmanager
-def with_dashboard(
-    port: int | None, evals: Sequence[str] = (), tools: Sequence[str] = (), **terms: str
-) -> Iterator["Client"]:
-    """A `local_bench`, with a dashboard if there is a port. A busy one starts no service."""
-    with nullcontext() if port is None else _listen(port) as listener:
-        url = listener and f"http://{_HOST}:{listener.getsockname()[1]}/"
-        with local_bench(evals, tools, dashboard=listener, **terms) as client:
-            if url:
-                say(f"Dashboard at {url}")
-            yield client
-
-
-def _listen(port: int) -> socket.socket:
+def listening(place: tuple[str, int] | None) -> Iterator[tuple[socket.socket | None, str]]:
+    """The dashboard's socket and link, if it has a place. A busy port should start no service."""
+    if place is None:
+        yield None, ""
+        return
+    host, port = place
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     try:
-        return socket.create_server((_HOST, port))
+        listener = socket.create_server((host.strip("[]"), port), family=family)
     except OSError as error:
-        is_busy = error.errno == errno.EADDRINUSE
-        cause = "it is in use" if is_busy else os.strerror(error.errno or 0)
-        raise BadInput(
-            f"cannot serve the dashboard on port {port}: {cause}; choose another, or 0 for any"
-        ) from None
+        cause = str(error.strerror).partition(" (")[0]
+        if error.errno == errno.EADDRINUSE:
+            cause = "it is in use; choose another, or 0 for any"
+        raise BadInput(f"cannot serve the dashboard on {host}, port {port}: {cause}") from None
+    with listener:
+        bound, port, *_ = listener.getsockname()
+        if ipaddress.ip_address(bound).is_unspecified:
+            host = "[::1]" if family == socket.AF_INET6 else LOOPBACK
+        yield listener, access.dashboard_link(host, port)

@@ -68,12 +68,21 @@ def iso_date(text: str) -> datetime:
 
 def _serve(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("kind", choices=["bench", "tool", "eval"], help="a whole bench, or one service")
+    about = "a whole bench, its intermediary alone, all installed evals, or one tool or eval"
+    add("kind", choices=["bench", "intermediary", "evals", "tool", "eval"], help=about)
     add("name", nargs="?", help="the tool or eval")
     add("--listen", default="127.0.0.1:50051", metavar="ADDRESS", help="default: %(default)s")
-    add("--tool", action="append", default=[], help="a tool of the bench; repeats")
-    add("--jobs", type=integer(1, MOST_JOBS), metavar="J", help="the bench's fuzzing processes")
-    add("--db", default="", metavar="URL", help="the bench's store (also DIFFBENCH_DB)")
+    about = "a tool of the bench, or NAME=ADDRESS for an intermediary; repeats"
+    add("--tool", action="append", default=[], help=about)
+    about = "a tool that is offered while it runs, and the command to suggest if not; repeats"
+    pair = "NAME=ADDRESS", "COMMAND"
+    add("--optional-tool", action="append", default=[], nargs=2, metavar=pair, help=about)
+    add("--evals", metavar="ADDRESS", help="where serve evals listens, with the same --jobs")
+    about = "where serve eval listens; repeats, also with one name for several jobs"
+    add("--eval", action="append", default=[], metavar="NAME=ADDRESS", help=about)
+    about = "eval processes, one for each job of a campaign; those of serve evals take J ports"
+    add("--jobs", type=integer(1, MOST_JOBS), metavar="J", help=about)
+    add("--db", default="", metavar="URL", help="the store (also DIFFBENCH_DB)")
 
 
 def _vet(parser: ArgumentParser) -> None:
@@ -91,5 +100,5 @@ COMMANDS: list[Command] = [
     ("runs", "List stored runs, or show one.", _runs, add_store),
     ("import", "Add GradBench's logs to the store.", _import, add_store),
     ("list", "List the evals and tools.", add_store),
-    ("serve", "Serve a bench, a tool or an eval over gRPC.", _serve, _dialect, add_dashboard),
+    ("serve", "Serve a bench, or a part of one, over gRPC.", _serve, _dialect, add_dashboard),
 ]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from diffbench.cli.grammar.common import Command, add_store, integer
 
-_PORT = 8470
+LOOPBACK, _PORT = "127.0.0.1", 8470
 _any_port = integer(0, 65535)
 
 
@@ -20,10 +20,16 @@ def _report(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help=about)
 
 
+def place(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    return host or LOOPBACK, _any_port(port)
+
+
 def add_dashboard(parser: ArgumentParser) -> None:
-    about = f"also serve the bench's dashboard on 127.0.0.1 (default port: {_PORT})"
+    about = f"also serve the store's dashboard (default: {LOOPBACK}:{_PORT})"
+    usual = LOOPBACK, _PORT
     parser.add_argument(
-        "--dashboard", type=_any_port, nargs="?", const=_PORT, metavar="PORT", help=about
+        "--dashboard", type=place, nargs="?", const=usual, metavar="[HOST:]PORT", help=about
     )
 
 

@@ -1,9 +1,12 @@
 """Verdicts, outcomes and changes under the names that people and scripts see."""
 
 from enum import StrEnum
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from diffbench.v1 import history_pb2, result_pb2, tool_pb2
+
+if TYPE_CHECKING:
+    from diffbench.v1.intermediary_pb2 import RoundRecord
 
 # GradBench's order: the first that applies is the run's outcome.
 SEVERITY = (
@@ -41,6 +44,15 @@ class Verdict(StrEnum):
     @classmethod
     def from_wire(cls, number: tool_pb2.Verdict.ValueType) -> Self:
         return cls[tool_pb2.Verdict.Name(number).removeprefix("VERDICT_")]
+
+
+def outcome_of(failed: "RoundRecord") -> result_pb2.Outcome.ValueType:
+    """What a round that failed, or got no answer, makes of its run."""
+    if failed.failure.verdict == Verdict.TIMEOUT.wire:
+        return result_pb2.OUTCOME_TIMEOUT
+    if failed.unanswered:
+        return result_pb2.OUTCOME_ERROR
+    return result_pb2.OUTCOME_FAILURE if failed.function else result_pb2.OUTCOME_UNDEFINED
 
 
 def outcome_name(outcome: result_pb2.Outcome.ValueType) -> str:

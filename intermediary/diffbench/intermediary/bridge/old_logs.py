@@ -8,7 +8,7 @@ import msgspec
 from diffbench.intermediary import records
 from diffbench.intermediary.bridge import json_text, reading
 from diffbench.intermediary.bridge.json_text import Garbled
-from diffbench.sdk.verdicts import SEVERITY, Verdict
+from diffbench.sdk.verdicts import SEVERITY, Verdict, outcome_of
 from diffbench.v1 import result_pb2 as pb
 from diffbench.v1.intermediary_pb2 import Event, ListResultsResponse, RoundRecord, RunFinished
 from diffbench.v1.tool_pb2 import Failure, Timing
@@ -118,15 +118,15 @@ class _Reader:
             nanoseconds=self._now - self._asked_at,
             timings=[Timing(name=name, nanoseconds=ns) for name, ns in response.samples.items()],
         )
-        verdict, outcome = Verdict.UNSUPPORTED, pb.OUTCOME_UNDEFINED
+        verdict = Verdict.UNSUPPORTED
         if isinstance(asked, reading.Evaluate):
-            verdict, outcome = Verdict.ERROR, pb.OUTCOME_FAILURE
+            verdict = Verdict.ERROR
             record.function, record.description = asked.function, asked.description or ""
             self._evaluated[asked.id] = asked, record
             self._owes_end |= asked.is_original
         if refusal := response.refusal:
             record.failure.CopyFrom(Failure(verdict=verdict.wire, message=refusal))
-            self._outcomes.add(outcome)
+            self._outcomes.add(outcome_of(record))
         run.events.append(Event(elapsed_nanoseconds=self._now, round=records.compact(record)))
 
     def _analyse(self, said: reading.Analysis) -> None:

@@ -140,6 +140,39 @@ def test_verdicts_of_any_mode(store):
     assert changes(store, runs[0][:8], runs[1]) == {str(k): v for k, v in table.items()}
 
 
+def test_a_case_that_fails_from_its_first_run_is_a_fault_once(store):
+    first = {"wrong-result": "newly_wrong", "crash": "broken", "unsupported": "only_after"}
+    results = [result(verdict, verdict) for verdict in first]
+    other = add(store, -9, result("a", tool="tvm"), tools=[tool("tvm")], label="old")
+    add(store, 0, *results, label="new")
+    assert changes(store) == first
+    add(store, 1, *results, result("added", "wrong-shape"), label="newer")
+    assert changes(store) == changes(store, "new", "newer")
+    assert (changes(store)["added"], changes(store)["crash"]) == ("newly_wrong", "still_failing")
+    add(store, 2, result("a", tool="tvm"), tools=[tool("tvm")], label="new")
+    assert changes(store, other, "new")["crash"] == "only_after"
+
+
+@pytest.mark.parametrize(
+    ("verdict", "outcome", "change"),
+    [("timeout", "timeout", "broken"), ("unsupported", "undefined", "only_after")],
+)
+def test_a_first_run_that_leaves_no_result_is_a_fault_unless_it_was_refused(
+    store, verdict, outcome, change
+):
+    add(store, 0, events=[failed_round(verdict, "no")], outcome=outcome)
+    assert changes(store) == {f"the run ({outcome})": change}
+
+
+def test_one_sample_of_a_short_time_is_said_to_show_little(store):
+    for day, slow in enumerate([10**4, 10**6]):
+        times = {"slow": [slow], "flat": [10**4], "repeated": [10**4] * 9, "long": [10**9]}
+        timings = {name: [Timing(name="run", nanoseconds=ns)] for name, ns in times.items()}
+        add(store, day, *(result(name, timings=own) for name, own in timings.items()))
+    warned = {d.name for d in response(store).differences if "one or two samples" in d.message}
+    assert warned == {"slow", "flat"}
+
+
 def test_a_round_that_fails_or_times_out_breaks_what_it_left_without_a_result(store):
     timeout = {"events": [failed_round("timeout", "no answer in 5 s")], "outcome": "timeout"}
     cases = [case("small"), case("big")]
@@ -218,6 +251,7 @@ def test_a_finding_is_new_once_and_only_a_replay_fixes_it(store):
     )
     replay(store, 6, "1.11", a2="ok", b="crash")
     assert (changes(store)["a2"], changes(store)["b"]) == ("fixed", "still_failing")
+    assert changes(store)["model of b"] == "only_after"
     fuzz(store, 8, "1.12", {"id": "a"})
     (again,) = response(store).differences
     assert (again.change, again.message) == (Change.CHANGE_NEW_FINDING, "it was fixed in 1.11")

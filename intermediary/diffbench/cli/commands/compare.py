@@ -87,7 +87,7 @@ def _say(
         for entry in entries
         if "" != entry["before_version"] != entry["after_version"] != ""
     )
-    advice = (entry["message"] for entry in entries if entry["change"] == "too-noisy")
+    advice = (entry["message"] for entry in entries if entry["metric"] and entry["message"])
     remarks = [*dict.fromkeys([*versions, *advice, *response.notes])]
     if len(listed) < len(entries) - counts["same"]:
         remarks.append("For the rows that are not listed: --all")

@@ -15,9 +15,10 @@ from diffbench.history.statistics.summary import Summary
 from diffbench.history.store import Store
 from diffbench.sdk.identity import short_id
 from diffbench.sdk.metric_names import PEAK_MEMORY
-from diffbench.sdk.verdicts import Verdict
+from diffbench.sdk.verdicts import Verdict, outcome_name
 from diffbench.v1 import history_pb2 as pb
 from diffbench.v1.eval_pb2 import MODE_TIMED
+from diffbench.v1.result_pb2 import OUTCOME_UNDEFINED
 from diffbench.v1.tool_pb2 import VERDICT_UNSPECIFIED
 
 # The earlier runs that set a series' level when the user names none. Their median outvotes two bad
@@ -78,14 +79,22 @@ class _Tally:
             workloads |= dict.fromkeys(key for key in records.workloads(before) if key in declared)
         found = [d for workload in workloads for d in self._of_series(records, match, workload)]
         if after and after[-1].failure and all(d.change != pb.CHANGE_BROKEN for d in found):
-            found.append(_of_run(match))
+            found.append(_of_run(match, self._has_baseline(match)))
         self.differences += found
+
+    def _has_baseline(self, match: Match) -> bool:
+        """Not if the user named a side that never ran this eval and tool: its faults may be old."""
+        return self._is_rolling or bool(match.before)
 
     def _of_series(self, records: Records, match: Match, workload: str) -> list[pb.Difference]:
         members = [*match.before, *match.after]
         newest = next(records.points(members, workload))
         old, new = (records.state(side, workload) for side in (match.before, match.after))
         change = _change(old, new)
+        is_first_fault = not old and new and new.is_failing and self._has_baseline(match)
+        # A replayed model's fault is its finding's, which has a row and an ID of its own.
+        if new and is_first_fault and not records.is_replay(new.entrant):
+            change = pb.CHANGE_NEWLY_WRONG if new.verdict in _WRONG else pb.CHANGE_BROKEN
         printed_id = new and records.printed_id(new, workload)
 
         def difference(metric: str) -> pb.Difference:
@@ -124,7 +133,7 @@ class _Tally:
 def _change(old: State | None, new: State | None) -> pb.Change.ValueType:
     if not old or not new:
         return pb.CHANGE_ONLY_BEFORE if old else pb.CHANGE_ONLY_AFTER
-    was_failing, is_failing = (not s.verdict or s.verdict.accuses for s in (old, new))
+    was_failing, is_failing = old.is_failing, new.is_failing
     if new.verdict == Verdict.OK:
         return (
             pb.CHANGE_FIXED if was_failing or old.verdict == Verdict.UNSUPPORTED else pb.CHANGE_SAME
@@ -142,14 +151,17 @@ def _change(old: State | None, new: State | None) -> pb.Change.ValueType:
     return pb.CHANGE_SAME
 
 
-def _of_run(match: Match) -> pb.Difference:
+def _of_run(match: Match, has_baseline: bool) -> pb.Difference:
     """For a failure that cost no result which the other side has."""
     new = match.after[-1]
     old = match.before[-1] if match.before else None
     change = pb.CHANGE_STILL_FAILING if old and old.failure else pb.CHANGE_BROKEN
+    # A tool that has never had this eval's module is not at fault for refusing it.
+    if not has_baseline or (not old and new.outcome == outcome_name(OUTCOME_UNDEFINED)):
+        change = pb.CHANGE_ONLY_AFTER
     return pb.Difference(
         id=_fault_id(new),
-        change=change if old else pb.CHANGE_ONLY_AFTER,
+        change=change,
         eval=new.eval,
         name=f"the run ({new.outcome})",
         tool=new.tool,

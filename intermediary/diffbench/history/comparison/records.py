@@ -25,6 +25,10 @@ class State(NamedTuple):
     message: str
     entrant: Entrant
 
+    @property
+    def is_failing(self) -> bool:
+        return not self.verdict or self.verdict.accuses
+
 
 class Records:
     def __init__(self, store: Store, members: Sequence[Entrant]) -> None:
@@ -76,6 +80,11 @@ class Records:
                 for case in cases
             }
         return self._declared[one.run_id]
+
+    def is_replay(self, one: Entrant) -> bool:
+        query = select(tables.replays.c.id).filter_by(run_id=one.run_id).limit(1)
+        with self._store.reading() as connection:
+            return connection.scalar(query) is not None
 
     def printed_id(self, state: State, workload: str) -> str:
         """The ID that `latency` or `check` gave the fault, or nothing."""

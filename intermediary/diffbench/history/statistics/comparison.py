@@ -48,7 +48,7 @@ class Comparison(NamedTuple):
     ratio: float
     low: float
     high: float
-    # What to try next, if it is too noisy to tell.
+    # What to try next, if it is too noisy to tell or could have hidden a gross slowdown.
     advice: str = ""
 
 
@@ -98,8 +98,7 @@ class _Test:
             change = Change.NOISY
         figures = (evidence.before, evidence.after, shift, shift - reach, shift + reach)
         before, after, ratio, low, high = map(math.exp, figures)
-        advice = self._advice() if change is Change.NOISY else ""
-        return Comparison(change, before, after, ratio, low, high, advice)
+        return Comparison(change, before, after, ratio, low, high, self._advice(change))
 
     def _smallest_step(self) -> float:
         """What one side may gain by a fixed amount, however small the other is."""
@@ -133,7 +132,17 @@ class _Test:
             return HOST + self._grain
         return min(_SENSITIVITY * abs(evidence.common), HOST) + self._grain
 
-    def _advice(self) -> str:
+    def _advice(self, change: Change) -> str:
+        if change in (Change.SLOWER, Change.FASTER):
+            return ""
+        if not self._evidence.pair.is_memory and self._allowance and self._grain > HOST:
+            return (
+                f"A time of one or two samples shows no slowdown under "
+                f"{_INTERRUPTION_NANOSECONDS / 1e6:g} ms, which one interruption can take. Compare "
+                "three or more runs a side, or give a kernel more samples with --min-runs."
+            )
+        if change is Change.SAME:
+            return ""
         if self._sampling > RESOLUTION / 2:
             return "Samples of one run differ too much. Measure for longer, or on idle cores."
         if self._runs < 3 or self._allowance > _LEAST_EFFECT:

@@ -7,9 +7,9 @@ import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TextIO
+from typing import TYPE_CHECKING
 
+from diffbench.cli.event_log import Log, event_log
 from diffbench.cli.output import note
 from diffbench.intermediary.launcher import local_bench
 from diffbench.sdk.errors import BadInput, BenchFailure
@@ -32,31 +32,10 @@ def connect(
     return local_bench(evals, tools, database=arguments.db, dialect=dialect)
 
 
-@contextmanager
-def open_log(path: Path | None, mode: Literal["w", "a"] = "w") -> Iterator[TextIO | None]:
-    if path is None:
-        yield None
-        return
-    with path.open(mode, encoding="utf-8", buffering=1) as file:
-        yield file
-
-
-def write_event(log: TextIO, event: Event) -> None:
-    from google.protobuf.json_format import MessageToJson
-
-    copy = type(event)()
-    copy.CopyFrom(event)
-    if copy.HasField("finding"):
-        copy.finding.ClearField("artifacts")
-    log.write(
-        MessageToJson(copy, preserving_proto_field_name=True, indent=None, sort_keys=True) + "\n"
-    )
-
-
 class Follower:
     """Starts runs and yields their events. The first Ctrl-C lets a run hand in what it has."""
 
-    def __init__(self, client: Client, arguments: Namespace, log: TextIO | None) -> None:
+    def __init__(self, client: Client, arguments: Namespace, log: Log) -> None:
         self.client = client
         self.interrupted = False
         self._terms = {"timeout_seconds": arguments.timeout, "label": arguments.label}
@@ -98,8 +77,8 @@ class Follower:
             for event in run:
                 if event.HasField("started"):
                     _on_stop_signals(lambda *signal_and_frame: self._interrupt(stop))
-                if self._log and not event.HasField("progress"):
-                    write_event(self._log, event)
+                if not event.HasField("progress"):
+                    self._log(event)
                 yield event
         finally:
             _on_stop_signals(signal.default_int_handler)
@@ -130,6 +109,5 @@ def _on_stop_signals(handler: signal._HANDLER) -> None:
 def following(
     arguments: Namespace, evals: Sequence[str], tools: Sequence[str]
 ) -> Iterator[Follower]:
-    # The log is opened last, so that a mistyped tool does not empty an earlier one.
-    with connect(arguments, evals, tools) as client, open_log(arguments.log) as log:
+    with connect(arguments, evals, tools) as client, event_log(arguments.log) as log:
         yield Follower(client, arguments, log)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from diffbench.cli.output import plain, say
+from diffbench.sdk.privacy import shareable
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _MARKUP = re.compile(r"[\\`*_\[\]|~$]")
@@ -23,7 +24,8 @@ def say_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def markdown(text: str) -> str:
-    return html.escape(_MARKUP.sub(r"\\\g<0>", plain(text)), quote=False)
+    """It is for posting, as on a pull request."""
+    return html.escape(_MARKUP.sub(r"\\\g<0>", plain(shareable(text))), quote=False)
 
 
 def say_markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
+from diffbench.sdk.privacy import without_secrets
+
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 _EXCERPT_CHARACTERS = 400
 
@@ -30,7 +32,7 @@ def note(text: str) -> None:
 
 
 def complain(text: str) -> None:
-    note(f"diffbench: {text}")
+    note(f"diffbench: {without_secrets(text)}")
 
 
 def say_json(document: object) -> None:

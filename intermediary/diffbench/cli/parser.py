@@ -6,9 +6,8 @@ from typing import NoReturn
 
 from diffbench.cli import exits
 from diffbench.cli.grammar import graphs, history, latency, services, web
+from diffbench.sdk.privacy import without_secrets
 
-# GradBench's statuses for `error` and `interrupt`. To it, 2 means `undefined`.
-RUN_EXITS = {exits.BAD_INPUT: 1, exits.BENCH_FAILED: 1, exits.INTERRUPTED: 6}
 _COMMANDS = [
     command for group in (graphs, latency, history, web, services) for command in group.COMMANDS
 ]
@@ -16,6 +15,7 @@ _COMMANDS = [
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = without_secrets(message)
         self.exit(exits.BAD_INPUT, f"{self.prog}: {message} (see {self.prog} --help)\n")
 
 
@@ -43,7 +43,7 @@ def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
         arguments = parser.parse_args(words[:cut])
     except SystemExit as refusal:
         if refusal.code and words[:1] == ["run"]:
-            refusal.code = RUN_EXITS[exits.BAD_INPUT]
+            refusal.code = exits.OF_RUN[exits.BAD_INPUT]
         if refusal.code and words[:1] == ["stdio"] and "eval" in words[:cut]:
             fail_under_gradbench("bad command line; an eval's own flags follow --")
         raise

@@ -10,6 +10,7 @@ from diffbench.evals.findings.incident import Incident
 from diffbench.graphs.judge import DerivativeJudge, Judge
 from diffbench.graphs.serde import to_model
 from diffbench.graphs.traits import judged_traits, notable
+from diffbench.sdk.privacy import shareable
 from diffbench.sdk.verdicts import Verdict
 
 _WORDING = {
@@ -100,7 +101,7 @@ def _outcome(incident: Incident) -> list[str]:
         "## Expected",
         _fenced("\n".join(expected) or "The model is valid, and should run."),
         "## Actual",
-        _fenced("\n".join(actual)),
+        _fenced(shareable("\n".join(actual))),
     ]
 
 

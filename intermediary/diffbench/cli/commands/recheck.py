@@ -10,7 +10,7 @@ from diffbench.cli import exits
 from diffbench.cli.bench import following
 from diffbench.cli.folders import Record, saved_findings
 from diffbench.cli.known import is_known, read_known
-from diffbench.cli.output import counted, note, say, say_json, say_table
+from diffbench.cli.output import counted, say, say_json, say_table
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.model_files import read_model
@@ -66,7 +66,11 @@ def _tools_for(record: Record, chosen: Sequence[ToolSpec]) -> list[ToolSpec]:
     if not (record.tool_name + record.device).replace("-", "_").isidentifier():
         raise BadInput(f"finding {record.id} names the tool {record.tool_name!r}; pass --tool")
     if was_remote or "python=" in record.tool:
-        note(f"{record.id} was found in {record.tool}; pass that as --tool to replay it there")
+        # The installed build may never have had the bug, and would pass for a fix.
+        raise BadInput(
+            f"{record.id} was found in {record.tool}; pass that as --tool, or "
+            f"--tool {record.tool_name} to replay it on the installed one"
+        )
     return [parse_tool(f"{record.tool_name}:device={record.device}")]
 
 

@@ -93,7 +93,7 @@ def _run(pair: _Pair, logs: Logs, arguments: Namespace) -> bool:
     """Each pair gets new processes, since a tool that ran out of time is still at work."""
     choice = pair.choice
     with connect(arguments, [choice.service], [pair.tool]) as client:
-        bench = Follower(client, arguments, None)
+        bench = Follower(client, arguments, lambda event: None)
         events = bench.events(
             choice.service, [pair.tool], choice.options, whole_rounds=logs.are_whole
         )

@@ -3,7 +3,8 @@
 from argparse import Namespace
 
 from diffbench.cli import exits
-from diffbench.cli.bench import connect, open_log, write_event
+from diffbench.cli.bench import connect
+from diffbench.cli.event_log import event_log
 from diffbench.cli.harvest import Harvest
 from diffbench.cli.output import say, say_json, say_table
 from diffbench.sdk.client import Client
@@ -49,10 +50,9 @@ def _list_runs(client: Client, arguments: Namespace) -> None:
 
 def _export(client: Client, arguments: Namespace) -> None:
     events = client.log(arguments.run) if arguments.log or arguments.out else []
-    with open_log(arguments.log) as log:
-        for event in events if log else ():
-            assert log
-            write_event(log, event)
+    with event_log(arguments.log) as log:
+        for event in events:
+            log(event)
     if arguments.out and events:
         harvest = Harvest(arguments.out, known=())
         harvest.take(events[0])

@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import math
+import re
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,8 @@ DEFAULT_TOOLS = ("tvm", "onnxruntime")
 # The protocol's integers have 64 bits, and some have 32.
 _LARGEST_INTEGER = 2**63 - 1
 MOST_JOBS = 256
+# How ours and GradBench's two begin. An array with no rounds is a log too.
+_LOG_START = re.compile(rb'[\s\[\]]*(\{\s*"(started|elapsed|elapsed_nanoseconds|message)"|$)')
 
 # Its name, its summary, and the functions that add its flags.
 Command = tuple[str, str, *tuple[Callable[[ArgumentParser], None], ...]]
@@ -37,6 +40,16 @@ def dimension(text: str) -> tuple[str, int]:
     return name, integer(0)(length)
 
 
+def log_path(text: str) -> Path:
+    """Elsewhere -o names a command's product, so it is easily pointed at a model or a store."""
+    path = Path(text)
+    if path.is_file():
+        with path.open("rb") as file:
+            if not _LOG_START.match(file.read(100)):
+                raise ArgumentTypeError(f"would replace {text}, which is not a log")
+    return path
+
+
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
 
@@ -51,7 +64,7 @@ def add_store(parser: ArgumentParser) -> None:
 def add_bench(parser: ArgumentParser) -> None:
     parser.add_argument("--tool", action="append", default=[], help="a tool to test; repeats")
     parser.add_argument("--timeout", type=seconds, default=0, metavar="S", help="for one round")
-    parser.add_argument("-o", "--log", type=Path, help="write the run's events as JSON lines")
+    parser.add_argument("-o", "--log", type=log_path, help="write the run's events as JSON lines")
     about = "the revision under test, such as a commit; stored with the results"
     parser.add_argument("--label", default="", metavar="TEXT", help=about)
     add_store(parser)

@@ -11,6 +11,7 @@ from diffbench.cli.grammar.common import (
     add_json,
     add_store,
     integer,
+    log_path,
     seconds,
 )
 from diffbench.cli.grammar.web import add_dashboard
@@ -46,7 +47,7 @@ def _dialect(parser: ArgumentParser) -> None:
 def _runs(parser: ArgumentParser) -> None:
     parser.add_argument("run", nargs="?", metavar="RUN", help="show this run's results")
     parser.add_argument("--limit", type=integer(1, 2**31 - 1), default=20, metavar="N")
-    parser.add_argument("-o", "--log", type=Path, help="write RUN's events as JSON lines")
+    parser.add_argument("-o", "--log", type=log_path, help="write RUN's events as JSON lines")
     parser.add_argument("--out", type=Path, metavar="DIR", help="save RUN's findings here")
 
 

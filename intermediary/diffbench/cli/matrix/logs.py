@@ -1,14 +1,12 @@
 """Where the logs of a matrix go."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
 
-from diffbench.cli.bench import open_log, write_event
+from diffbench.cli.event_log import Log, event_log
 from diffbench.intermediary.bridge.transcripts import CurrentTranscript, OriginalTranscript
-from diffbench.v1.intermediary_pb2 import Event
 
 _LONGEST_NAME = 100
 
@@ -28,7 +26,7 @@ class Logs:
         self._written: set[Path] = set()
 
     @contextmanager
-    def open(self, eval_label: str, tool: str) -> Iterator[Callable[[Event], None]]:
+    def open(self, eval_label: str, tool: str) -> Iterator[Log]:
         if (path := self._path) is None:
             yield lambda event: None
             return
@@ -41,9 +39,8 @@ class Logs:
             with path.open("wb") as file, closing(kind(file)) as transcript:
                 yield transcript.write
         else:
-            with open_log(path, "a" if is_begun else "w") as log:
-                assert log
-                yield partial(write_event, log)
+            with event_log(path, append=is_begun) as log:
+                yield log
 
     def _unused(self, folder: Path, stem: str) -> Path:
         folder.mkdir(parents=True, exist_ok=True)

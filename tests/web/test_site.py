@@ -56,6 +56,18 @@ def test_postgresql_gives_the_same_report_and_no_password(postgres, written):  #
         assert ours == sqlites, path
 
 
+def test_a_report_names_no_home_folder_and_no_secret(store):
+    label, command = "ort:python=/home/someone/python", "/home/someone/eval --token hunter2"
+    said = 'File "/home/someone/ort.py", line 1'
+    files = {"report.md": f"## Actual\n\n```\n{said}\n```".encode()}
+    found = [Event(finding=Finding(id="abc", tool=label, artifacts=files))]
+    failed = result("a", "error", label, said)
+    add(store, 0, failed, events=found, tools=[tool(label)], eval=command)
+    report = b"".join(path.encode() + content for path, content in site.report(store))
+    assert b"someone" not in report and b"hunter2" not in report
+    assert b"ort:python=~/python" in report and b"~/ort.py" in report
+
+
 def test_a_run_is_alive_for_as_long_as_its_process_is(store, monkeypatch):
     monkeypatch.setattr(journal, "_PULSE_SECONDS", 0.01)
     started = run(0)[0][0].started

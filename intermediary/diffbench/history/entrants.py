@@ -1,5 +1,6 @@
 """One tool's part in one run."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -46,7 +47,7 @@ def entrants(
     )
     with store.reading() as connection:
         rows = connection.execute(query).all()
-    keys = _tool_keys(store)
+    keys = _tool_keys(store, {row.tool_key: row.run_id for row in rows}.values())
     return [
         Entrant(moments.from_microseconds(at), keys.get(key, key), *rest) for at, key, *rest in rows
     ]
@@ -61,14 +62,10 @@ def latest_entrants(store: Store, machine: str) -> list[Entrant]:
     return entrants(store, source=latest.join(tables.participants, is_latest))
 
 
-def _tool_keys(store: Store) -> dict[str, str]:
-    """By stored key, those that the identifier rules give."""
+def _tool_keys(store: Store, run_ids: Iterable[str]) -> dict[str, str]:
+    """By the stored key of each tool of these runs, the one that the identifier rules give."""
     if not (rules := store.grouping().rules):
         return {}
-    # PostgreSQL cannot group by JSON, so one run stands for each key.
-    one = select(_OWN.tool_key, func.min(_OWN.run_id).label("run_id")).group_by(_OWN.tool_key)
-    first = one.subquery()
-    is_first = and_(_OWN.tool_key == first.c.tool_key, _OWN.run_id == first.c.run_id)
-    query = select(*_OWN["tool_key", "identifiers"]).join_from(first, tables.participants, is_first)
+    query = select(*_OWN["tool_key", "identifiers"]).where(_OWN.run_id.in_(set(run_ids)))
     with store.reading() as connection:
         return {key: rules.keys(identifiers).tool for key, identifiers in connection.execute(query)}

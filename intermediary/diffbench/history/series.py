@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, and_, func, select
+from sqlalchemy import ColumnElement, Select, and_, bindparam, func, select
 
 from diffbench.history import points, tables
 from diffbench.history.database import batched
@@ -20,6 +20,14 @@ from diffbench.v1.history_pb2 import SeriesFilter
 _COLUMNS = (*points.COLUMNS, *tables.runs.c["eval", "eval_id"])
 _OF_SERIES = ("machine", "workload_key", "tool_key")
 _EVAL, _EVAL_ID, _MACHINE, _WORKLOAD, _TOOL_KEY = range(-5, 0)
+# Built once: a report reads thousands of short series, and building takes longer than reading.
+_IS_CHOSEN = tables.series.c.id.in_(bindparam("ids", expanding=True))
+_IDENTIFIERS = select(*tables.series.c["id", "identifiers"]).where(_IS_CHOSEN)
+_ALL_ROWS = (
+    select(*_COLUMNS, *tables.series.c[_OF_SERIES])
+    .select_from(tables.series.join(tables.results).join(tables.runs))
+    .where(_IS_CHOSEN)
+)
 
 
 class Series(NamedTuple):
@@ -34,6 +42,16 @@ class Series(NamedTuple):
     tool_key: str
     # It has the newest names of the benchmark and the tool.
     latest: Point
+
+
+class Listed(NamedTuple):
+    """A series whose latest point has not been worked out. They sort by eval, name and tool."""
+
+    eval: str
+    name: list[Any]
+    tool: str
+    id: str
+    rows: list[Row]
 
 
 class Page(NamedTuple):
@@ -61,6 +79,12 @@ def search(store: Store, chosen: SeriesFilter, limit: int = 0, offset: int = 0) 
     """By eval, name and tool. A limit of 0 is none."""
     if min(limit, offset) < 0:
         raise BadInput("a limit or an offset cannot be negative")
+    found, grouping = matching(store, chosen), store.grouping()
+    page = found[offset : offset + limit if limit else None]
+    return Page([_series(grouping, one.rows) for one in page], len(found))
+
+
+def matching(store: Store, chosen: SeriesFilter) -> list[Listed]:
     grouping = store.grouping()
     # Matched here, because the two databases fold the case of other letters than ASCII differently.
     words = chosen.text.casefold().split()
@@ -70,10 +94,8 @@ def search(store: Store, chosen: SeriesFilter, limit: int = 0, offset: int = 0) 
         eval_name, name, tool = rows[-1][_EVAL], rows[-1][points.NAME], rows[-1][points.TOOL]
         text = f"{eval_name} {name} {tool}".casefold()
         if is_tool(tool, chosen.tool) and (key == wanted or all(word in text for word in words)):
-            found.append((eval_name, points.natural(name), tool, key, rows))
-    found.sort()
-    page = found[offset : offset + limit if limit else None]
-    return Page([_series(grouping, rows) for *_, rows in page], len(found))
+            found.append(Listed(eval_name, points.natural(name), tool, key, rows))
+    return sorted(found)
 
 
 def latest(store: Store, *conditions: ColumnElement[bool]) -> list[Series]:
@@ -84,18 +106,14 @@ def latest(store: Store, *conditions: ColumnElement[bool]) -> list[Series]:
 
 def timelines(store: Store, ids: Sequence[str], metric: str = "") -> list[Timeline]:
     """Looks for change points in `metric`, or else in each series' own timing."""
-    grouping, results, series = store.grouping(), tables.results, tables.series
+    grouping = store.grouping()
     stored = sorted({member for key in ids for member in grouping.members_of(key) if key.isalnum()})
-    joined = series.join(results).join(tables.runs)
     rows, identifiers = defaultdict(list), {}
     with store.reading() as connection:
-        for chosen in map(series.c.id.in_, batched(stored)):
-            query = select(*_COLUMNS, *series.c[_OF_SERIES]).select_from(joined)
-            for row in connection.execute(query.where(chosen)).all():
+        for some in batched(stored):
+            for row in connection.execute(_ALL_ROWS, {"ids": some}).all():
                 rows[grouping.series_of(row[points.SERIES_ID])].append(row)
-            for key, value in connection.execute(
-                select(*series.c["id", "identifiers"]).where(chosen)
-            ):
+            for key, value in connection.execute(_IDENTIFIERS, {"ids": some}):
                 identifiers[key] = value
     found = []
     for key in ids:

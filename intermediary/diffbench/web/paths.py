@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from diffbench.sdk.errors import NotFound
+from diffbench.sdk.privacy import shareable
 
 # No capitals, since a report may land on a file system that ignores case.
 _PLAIN = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")
@@ -16,7 +17,7 @@ def slug(name: str) -> str:
     """Different names get different slugs: one that has a digest starts as no plain name can."""
     if _PLAIN.fullmatch(name):
         return name
-    words = re.findall("[a-z0-9]+", name[:30].lower())
+    words = re.findall("[a-z0-9]+", shareable(name)[:30].lower())
     return "_" + "-".join([*words, hashlib.sha256(name.encode()).hexdigest()[:12]])
 
 

@@ -16,6 +16,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from diffbench.history.store import Store
 from diffbench.sdk.errors import NotFound
 from diffbench.sdk.identity import machine_name
+from diffbench.sdk.privacy import shareable
 from diffbench.sdk.units import amount, direction, shift
 from diffbench.web import charts, paths, wording
 from diffbench.web.pages import changes, evals, findings, front, runs, series, support
@@ -74,8 +75,7 @@ def get(reader: Reader, path: str, *, is_served: bool, search: str = "") -> File
             if match := re.fullmatch(pattern.replace("*", _PART), page[1]):
                 view = gather(visit, *match.groups())
                 if visit.pager or visit.number == 1:
-                    machines = reader.store.machines()
-                    shared = {"visit": visit, "stem": page[1], "machines": machines}
+                    shared = {"visit": visit, "stem": page[1], "machines": reader.machines}
                     return _render(template, path, view | shared)
     raise NotFound("the dashboard has no such page")
 
@@ -106,11 +106,17 @@ def _render(template: str, path: str, view: View) -> File:
     return File(text.encode(errors="replace"), HTML, frozenset(links))
 
 
+def _masked(value: object) -> object:
+    """A report is for publishing. What a macro returns is Markup, and has been through here."""
+    return shareable(value) if type(value) is str else value
+
+
 @cache
 def _templates() -> Environment:
     templates = Environment(
         loader=FileSystemLoader(_FOLDER / "templates"),
         autoescape=True,
+        finalize=_masked,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

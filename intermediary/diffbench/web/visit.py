@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from diffbench.history.store import Store
 from diffbench.sdk.errors import NotFound
+from diffbench.v1.history_pb2 import Machine
 
 T = TypeVar("T")
 # The variables of a template.
@@ -16,11 +17,23 @@ View = dict[str, Any]
 ROWS = 100
 
 
+class _Machines(dict[str, Machine]):
+    """Read again for one that is missing, as when it first ran after a report began."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def __missing__(self, key: str) -> Machine:
+        self.update(found := self._store.machines())
+        return found[key]
+
+
 class Reader:
     """Lives for one request, or for one report, whose neighbouring pages ask the same."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.machines = _Machines(store)
         self.now = datetime.now(UTC)
         self._last: dict[object, tuple[object, Any]] = {}
 

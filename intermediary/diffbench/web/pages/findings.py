@@ -7,6 +7,7 @@ from diffbench.history import bugs
 from diffbench.history.bugs import Bug
 from diffbench.history.store import Store
 from diffbench.sdk.errors import NotFound
+from diffbench.sdk.privacy import shareable
 from diffbench.web.paths import file_slug, named, slug
 from diffbench.web.visit import Reader, View, Visit
 
@@ -50,7 +51,10 @@ def one_finding(visit: Visit, finding_id: str) -> View:
 def artifact(reader: Reader, finding_id: str, name: str) -> bytes:
     for path, digest in _bug(reader, finding_id).artifacts.items():
         if file_slug(path) == name:
-            return reader.store.artifacts({path: digest})[path]
+            content = reader.store.artifacts({path: digest})[path]
+            # Another eval's report, or one that an older release stored, may not be masked.
+            is_report = path == "report.md"
+            return shareable(content.decode(errors="replace")).encode() if is_report else content
     raise NotFound(f"the finding has no file {name!r}")
 
 

@@ -53,7 +53,11 @@ def listing(visit: Visit) -> View:
     pager = visit.window(_scalar(reader.store, select(func.count(tables.runs.c.id))))
     runs = reader.store.runs(pager.stop - pager.start, offset=pager.start)
     live = in_progress(reader) if visit.number == 1 else []
-    return {"runs": [(run, state(run, reader.now)) for run in runs], "live": live}
+    return {
+        "runs": [(run, state(run, reader.now)) for run in runs],
+        "live": live,
+        "has_machines": len(reader.store.machines()) > 1,
+    }
 
 
 def one_run(visit: Visit, run_id: str) -> View:

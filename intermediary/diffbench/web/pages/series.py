@@ -20,11 +20,9 @@ def listing(visit: Visit, eval_name: str = "") -> View:
     reader = visit.reader
     names = reader.ask(_evals_with_series)
     chosen = eval_name and named(eval_name, names, "series of the eval")
-    found = reader.ask(series.search, SeriesFilter(text=visit.search, eval=chosen)).series
-    # Thousands of conformance cases would otherwise come before the first timing.
     timed = {name for ran in machines.timed(reader).values() for name in ran}
-    shown = visit.share_of(sorted(found, key=lambda one: one.eval not in timed), _SERIES)
-    lines = series.timelines(reader.store, [one.id for one in shown])
+    found = reader.ask(_listed, SeriesFilter(text=visit.search, eval=chosen), timed)
+    lines = series.timelines(reader.store, visit.share_of(found, _SERIES))
     return {"evals": names, "chosen": chosen, "lines": lines, "spark": timeline.spark}
 
 
@@ -44,6 +42,12 @@ def one_series(visit: Visit, series_id: str, metric: str = "") -> View:
         "identifiers": {name: value for name, value in identifiers if not isinstance(value, dict)},
         "is_timed": line.series.eval in machines.timed(reader).get(line.series.machine, ()),
     }
+
+
+def _listed(store: Store, chosen: SeriesFilter, timed: set[str]) -> list[str]:
+    """Thousands of conformance cases must not come before the first timing."""
+    found = series.matching(store, chosen)
+    return [one.id for one in sorted(found, key=lambda one: one.eval not in timed)]
 
 
 def _timeline(store: Store, series_id: str, metric: str) -> Timeline:

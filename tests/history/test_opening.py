@@ -1,8 +1,9 @@
+import hashlib
 import json
 import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -10,29 +11,38 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import inspect, text
 
-from diffbench.history import bugs, overview, series, tables
+from diffbench.history import bugs, overview, rules, series, tables
 from diffbench.history.importing import import_run
 from diffbench.history.store import Store
+from diffbench.intermediary.launcher import local_bench
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.values import decode_struct
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1.eval_pb2 import MODE_TIMED
 from diffbench.v1.history_pb2 import SeriesFilter
-from diffbench.v1.intermediary_pb2 import Event
+from diffbench.v1.intermediary_pb2 import Event, RoundRecord
 from history.made_up import add
+
+
+@contextmanager
+def restored(dump, path):
+    """The path of a store that a release wrote, and a copy of it in memory."""
+    with closing(sqlite3.connect(":memory:")) as old, closing(sqlite3.connect(path)) as file:
+        old.executescript(Path(__file__).with_name(dump).read_text())
+        old.backup(file)
+        yield str(path), old
 
 
 @pytest.fixture
 def first(tmp_path):
-    """The path of a store with the first schema, and a copy of it in memory."""
-    script = Path(__file__).with_name("first_schema.sql").read_text()
-    with (
-        closing(sqlite3.connect(":memory:")) as old,
-        closing(sqlite3.connect(tmp_path / "db")) as file,
-    ):
-        old.executescript(script)
-        old.backup(file)
-        yield str(tmp_path / "db"), old
+    with restored("first_schema.sql", tmp_path / "db") as pair:
+        yield pair
+
+
+@pytest.fixture
+def second(tmp_path):
+    with restored("second_schema.sql", tmp_path / "db") as pair:
+        yield pair
 
 
 def test_the_migrations_build_the_declared_schema(store):
@@ -88,6 +98,64 @@ def test_a_store_of_the_first_schema_opens_whole(first):
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
     for opened in (store, *others):
         opened.close()
+
+
+@pytest.mark.parametrize(
+    ("table", "columns", "digest"),
+    [
+        ("runs", "id, mode, label, machine", "f20884958c7b"),
+        (
+            "participants",
+            "run_id, position, machine, eval_id, tool_key, at, tool, outcome, failure",
+            "4c1bde98dd3b",
+        ),
+        ("series", "id, workload_key, tool_key, machine, eval_id", "22482ed15045"),
+        ("results", "*", "af3f7dcaec75"),
+    ],
+)
+def test_the_second_migration_makes_the_rows_that_its_release_made(first, table, columns, digest):
+    """If a change to Recorder or Standings fails this, copy their old code into the migration."""
+    Store(first[0]).close()
+    with closing(sqlite3.connect(first[0])) as database:
+        rows = database.execute(f"SELECT {columns} FROM {table} ORDER BY rowid").fetchall()
+    assert hashlib.sha256(repr(rows).encode()).hexdigest()[:12] == digest
+
+
+def test_a_store_of_the_second_schema_opens_whole(second):
+    path, old = second
+    with closing(Store(path)) as store:
+        runs = [run_id for (run_id,) in old.execute("SELECT id FROM runs ORDER BY rowid")]
+        assert [event for run_id in runs for event in store.events(run_id)] == [
+            Event.FromString(event)
+            for (event,) in old.execute("SELECT event FROM events ORDER BY rowid")
+        ]
+        assert [
+            (result.benchmark.name, RoundRecord(timings=result.timings).SerializeToString())
+            for run_id in runs
+            for result in store.results(run_id)
+        ] == old.execute("SELECT name, samples FROM results ORDER BY id").fetchall()
+        (bug,) = bugs.bugs(store)
+        assert bug.versions == {"1.0": "seen", "1.1": "fixed"}
+        assert store.artifacts(bug.artifacts) == {"report.md": b"# Relu"}
+        assert [(r.name, r.default_value) for r in rules.list_rules(store)] == [("batch", "1")]
+
+
+def test_todays_runs_continue_the_series_of_the_second_schema(second, monkeypatch):
+    path, old = second
+    monkeypatch.setenv("DIFFBENCH_MACHINE", "box")
+    with local_bench(["hello", "latency"], ["manual", "onnxruntime"], database=path) as client:
+        client.run("hello", ["manual"]).wait()
+        brief = {"match": "mlp", "trials": 1, "min_seconds": 0.0}
+        client.run("latency", ["onnxruntime"], brief).wait()
+        ids = [one.id for one in client.series().series]
+        assert sorted(ids) == [key for (key,) in old.execute("SELECT id FROM series ORDER BY id")]
+        assert [len(line.points) for line in client.timelines(ids)] == [1] + [2] * 9
+
+
+def test_only_its_user_can_enter_the_default_stores_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    Store("").close()
+    assert (tmp_path / "diffbench").stat().st_mode & 0o777 == 0o700
 
 
 def test_old_results_have_an_unknown_machine_and_their_series_can_go_on(first):

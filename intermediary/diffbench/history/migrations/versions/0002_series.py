@@ -1,4 +1,7 @@
-"""Series by machine, summaries beside packed samples, outcomes by tool, replays and rules."""
+"""Series by machine, summaries beside packed samples, outcomes by tool, replays and rules.
+
+It makes rows with today's Recorder and Standings. A test pins them to those that 0.2.0 made.
+"""
 
 from typing import Any
 

@@ -132,6 +132,15 @@ def milliseconds(call: Callable[[], object]) -> tuple[float, float]:
     return 1e3 * (time.perf_counter() - wall), 1e3 * (time.process_time() - processor)
 
 
+def measure_report(store: Store) -> None:
+    sizes: list[int] = []
+    wall, processor = milliseconds(lambda: sizes.extend(len(x) for _, x in site.report(store)))
+    print(
+        f"the static report: {len(sizes):,} files, {sum(sizes) / 1e6:.0f} MB, {wall / 1e3:.0f} s "
+        f"({processor / len(sizes):.1f} ms of processor a file)"
+    )
+
+
 def measure_writes(store: Store, model: str, kind: str) -> None:
     """As a live run makes them: a round, its analysis and its result, in one transaction."""
     first = started("writes", TOOLS[:1])
@@ -155,6 +164,7 @@ def main() -> None:
     about = "an empty store, or one that this script has filled (default: a temporary SQLite file)"
     parser.add_argument("--db", metavar="URL", help=about)
     parser.add_argument("--results", type=int, default=1_000_000)
+    parser.add_argument("--report", action="store_true", help="also render the static report")
     arguments = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -176,6 +186,8 @@ def main() -> None:
             print(
                 f"{name}: {wall:.0f} ms ({processor:.0f} ms of processor; first {first[0]:.0f} ms)"
             )
+        if arguments.report:
+            measure_report(store)
         model = f"{random.getrandbits(64):x}"
         for kind in ("a new series", "an old series"):
             measure_writes(store, model, kind)

@@ -25,6 +25,8 @@ from diffbench.sdk.verdicts import Verdict
 
 # A rule is kept if this share of the nodes that it matches were refused.
 PRECISION = 0.9
+# A derivative's rule may cover one rank in five, and that one is what people use.
+GRADIENT_PRECISION = 1
 # Compilers treat a shape unlike other tensors, so what follows one gets models of its own.
 RECIPES = [Recipe(max_nodes=3)] * 3 + [Recipe(min_nodes=2, max_nodes=3, focus=("Shape",))]
 
@@ -68,10 +70,12 @@ def labels(
         yield nodes[length].op, traits[length], True
 
 
-def grow(op: str, refused: list[Traits], ran: list[Traits], seed: Traits) -> Traits | None:
+def grow(
+    op: str, refused: list[Traits], ran: list[Traits], seed: Traits, precision: float
+) -> Traits | None:
     """Adds the seed's traits by FOIL's information gain, until the rule is precise."""
     rule = frozenset([op])
-    while (share := len(refused) / (len(refused) + len(ran))) < PRECISION:
+    while (share := len(refused) / (len(refused) + len(ran))) < precision:
         hits = Counter(trait for traits in refused for trait in traits & seed)
         misses = Counter(trait for traits in ran for trait in traits & seed)
         gain, _, best = max(
@@ -86,10 +90,10 @@ def grow(op: str, refused: list[Traits], ran: list[Traits], seed: Traits) -> Tra
     return rule if len(refused) > len(rule - notable(rule)) else None
 
 
-def induce(op: str, refused: list[Traits], ran: list[Traits]) -> Iterator[Traits]:
+def induce(op: str, refused: list[Traits], ran: list[Traits], precision: float) -> Iterator[Traits]:
     seeds = list(refused)
     while seeds:
-        if rule := grow(op, refused, ran, seeds.pop()):
+        if rule := grow(op, refused, ran, seeds.pop(), precision):
             refused, seeds = ([t for t in side if not rule <= t] for side in (refused, seeds))
             yield rule
 
@@ -113,7 +117,10 @@ def main() -> None:
             judge = kind.like(Judge(next(strategies).generate(index)))
             for op, traits, is_refused in () if judge.is_vacuous else labels(tool, settings, judge):
                 samples[op][is_refused].append(traits)
-    rules = [(op, rule) for op, s in samples.items() for rule in induce(op, s[True], s[False])]
+    precision = GRADIENT_PRECISION if arguments.gradients else PRECISION
+    rules = [
+        (op, rule) for op, s in samples.items() for rule in induce(op, s[True], s[False], precision)
+    ]
     path = FOLDER / kind.function / f"{described.name}.txt"
     path.write_text(table_text(described, rules), encoding="utf-8")
     for is_refused, name in ((True, "refused"), (False, "ran")):

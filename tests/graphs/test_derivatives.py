@@ -118,6 +118,13 @@ def test_formulas_that_lose_digits_are_not_accused(gradient_of):
     assert judge.compare([y * (seed - (y * seed).sum())]).verdict == "ok"
 
 
+def test_a_zero_that_a_selection_reaches_by_cancelling_is_not_accused(gradient_of):
+    judge = gradient_of(unary("y = ReduceMin(x)", 2), x=[1, 2])
+    right = judge.expectation(0).value
+    assert judge.compare([right + np.float32([0, 3e-8])]).verdict == "ok"
+    assert judge.compare([right + np.float32([0, 1e-4])]).verdict == "wrong-result"
+
+
 def test_seeds_survive_a_cut_and_a_setting_is_not_differentiated(gradient_of):
     text = "(float[2] x, float top) => (float[2] y) { y = Clip(x, , top) }"
     clipped = gradient_of(text, x=[1, 2], top=5)

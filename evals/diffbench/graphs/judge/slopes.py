@@ -148,7 +148,9 @@ class Linearization:
 
         linked = self._links(slot) | (around != self._y).any(0) | rises.any(0)
         columns, rows = np.nonzero(linked)
-        floor = (rounding / _scales(x.ravel(), steps, linked))[rows]
+        # A selection's slope may be arithmetic too: JAX's scatter adds a loser's and takes it away.
+        selecting = LEAST_ALLOWANCE * self._unit
+        floor = np.where(rounding, rounding / _scales(x.ravel(), steps, linked), selecting)[rows]
         slope, error = self._slopes(
             self._y[rows], around[:, linked], rises[:, linked], steps[columns], floor
         )
@@ -205,7 +207,7 @@ class Linearization:
         masks: list[Any] = [x and np.zeros(x.value.shape, bool) for x in self._inputs]
         marks = masks[slot].reshape(-1)
         links = np.zeros((marks.size, self._y.size), bool)
-        for column in range(marks.size if self._call.operator.error else 0):
+        for column in range(marks.size):
             marks[column] = True
             found = per_output(self._call, reach(self._call, masks, self._values))
             pairs = zip(found, self._outputs, strict=True)

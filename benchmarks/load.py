@@ -34,7 +34,7 @@ from diffbench.sdk.model_files import read_model
 from diffbench.sdk.values import decode_struct
 from diffbench.v1.intermediary_pb2 import Event
 
-COMMAND = Path(sys.executable).with_name("diffbench")
+COMMAND = str(Path(sys.executable).with_name("diffbench"))
 BACKENDS = ["tvm", "onnxruntime"]
 TIMED_TOOL = "manual"
 CPU_SECONDS, MEMORY_SECONDS = 0.1, 1
@@ -100,7 +100,7 @@ class Monitor(threading.Thread):
 @contextmanager
 def served(folder: Path) -> Iterator[tuple[str, Monitor]]:
     os.environ["DIFFBENCH_TOKEN"] = secrets.token_hex()
-    command = [COMMAND, "serve", "bench", "--listen", "127.0.0.1:0", "--db", folder / "db"]
+    command = [COMMAND, "serve", "bench", "--listen", "127.0.0.1:0", "--db", str(folder / "db")]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
@@ -231,9 +231,7 @@ def crowd_it(folder: Path, clients: int, seconds: float) -> bool:
         ("All but the timed tool", "rounds", crowd.timed_rounds, lambda n: TIMED_TOOL not in n),
     ):
         (inside, covered), (overall, _) = (monitor.cores(s, counts) for s in (spans, [whole]))
-        print(
-            f"{who}: {inside:.3f} cores in {covered:.0f} s of timed {when}, {overall:.2f} in all"
-        )
+        print(f"{who}: {inside:.3f} cores in {covered:.0f} s of timed {when}, {overall:.2f} in all")
         is_quiet &= inside < IDLE_CORES
     return is_quiet and not crowd.errors
 
@@ -243,7 +241,7 @@ def check_large(folder: Path, gib: float) -> bool:
     write_model(path := folder / "model.onnx", width, round(gib * 2**30 / (4 * width**2)), 0)
     with served(folder) as (address, monitor):
         start = time.time()
-        command = [COMMAND, "check", path, "--remote", address, "--json"]
+        command = [COMMAND, "check", str(path), "--remote", address, "--json"]
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
         seconds = time.time() - start
     print(f"{path.with_suffix('.data').stat().st_size / 2**30:.2f} GiB of weights: {seconds:.0f} s")

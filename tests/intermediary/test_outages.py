@@ -193,7 +193,8 @@ def test_a_timed_run_ends_at_an_outage_and_keeps_only_what_came_before(start, st
     # Beside a run that went well, nothing counts as broken.
     network.upstream = stack.enter_context(serve_tool(Squarer(), LOCAL))
     network.restore()
-    assert ending(sound := client.run("e", ["t"])) == ("success", "")
+    sound = client.run("e", ["t"])
+    assert ending(sound) == ("success", "")
     changes = {one.change for one in client.compare(sound.id, run.id).differences}
     assert changes and CHANGE_BROKEN not in changes
 

@@ -11,6 +11,7 @@ from diffbench.graphs.judge import Judge
 from diffbench.graphs.serde import to_model
 from diffbench.sdk.session import RemoteTool
 from diffbench.sdk.verdicts import Verdict
+from diffbench.sdk.wire import MAX_TENSOR_BYTES
 from diffbench.v1.tool_pb2 import Module, OnnxModel, Repetitions
 
 _FAILURES = (Verdict.UNSUPPORTED, Verdict.ERROR, Verdict.CRASH, Verdict.TIMEOUT)
@@ -124,6 +125,10 @@ class Backend:
         return seen
 
     def _answer(self, judge: Judge) -> Observation:
+        """A graph that we rebuilt travels in the call, weights and all."""
+        if sum(x.nbytes for x in judge.case.graph.constants.values()) > MAX_TENSOR_BYTES:
+            message = "diffbench's own limit: the weights do not fit in one call"
+            return Observation(0, 0, Verdict.UNSUPPORTED, message=message, function=judge.function)
         model = OnnxModel(serialized=to_model(judge.case.graph).SerializeToString())
         return self.run(model, judge.arguments, function=judge.function)
 

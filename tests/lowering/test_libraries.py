@@ -141,7 +141,7 @@ class Library:
         feeds = {"x": np.ones((1, 1, 2), np.float32), "s": np.float32([1, 1, 2])}
         request = {"inputs": feeds, "tangents": {"s": feeds["s"]}, "of": ["y"]}
         verdict, failure = tool.failure(model, request, function="tangent")
-        assert verdict == Verdict.UNSUPPORTED and "Python number" in failure.message
+        assert verdict == Verdict.UNSUPPORTED and "as a constant" in failure.message
 
     def test_only_auto_offers_the_other_mode(self, tool):
         assert [dict(o.settings) for o in tool.describe().alternatives] == [
@@ -171,7 +171,8 @@ class Library:
         program = (
             "import sys, psutil; from diffbench.sdk import plugins; "
             f"tool = plugins.find('tool', {self.name!r}).load().open({{}}); "
-            f"print({self.package!r} in sys.modules, len(psutil.Process().children())); tool.close()"
+            f"print({self.package!r} in sys.modules, len(psutil.Process().children())); "
+            "tool.close()"
         )
         printed = subprocess.check_output([sys.executable, "-c", program], text=True)
         assert printed == ("False 1\n" if only_models else "True 0\n")

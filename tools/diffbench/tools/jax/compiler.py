@@ -19,7 +19,7 @@ tensor, array = jax.device_put, np.asarray
 compiled = {compiled}
 """
 
-_MODES = """\
+_DERIVATIVES = """\
 def reverse_mode(forward, wrt, of):
     def function(inputs, cotangents):
         _, pull_back = jax.vjp(part(forward, inputs, wrt, of), *[inputs[i] for i in wrt])
@@ -46,12 +46,14 @@ class JaxCompiler(LoweringCompiler):
         "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
         # A cache that the user has set up would fill with models that nobody runs again.
         "JAX_ENABLE_COMPILATION_CACHE": "false",
+        # A finding's origin is a frame inside JAX.
+        "JAX_TRACEBACK_FILTERING": "off",
         # Otherwise each worker asks for three quarters of the GPU.
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
     refusals = (*REFUSALS, r"\bUNIMPLEMENTED\b")
     usual_mode = COMPILED
-    modes = _MODES
+    derivative_source = _DERIVATIVES
 
     def setup(self, is_compiled: bool) -> str:
         return _SETUP.format(

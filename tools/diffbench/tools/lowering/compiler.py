@@ -87,6 +87,9 @@ class LoweringCompiler(Compiler):
     settings = (MODE,)
     # What "auto" runs.
     usual_mode: ClassVar[str]
+    # Python that defines `reverse_mode` and `forward_mode`. Each takes the lowered function and
+    # the positions `wrt` and `of`, and returns a function of a list of inputs and one of seeds.
+    derivative_source: ClassVar[str]
 
     def mode(self, settings: Settings) -> str:
         chosen = settings[MODE.name]
@@ -99,10 +102,6 @@ class LoweringCompiler(Compiler):
     @abstractmethod
     def setup(self, is_compiled: bool) -> str:
         """Python that imports the library, and defines `tensor`, `array` and `compiled`."""
-
-    # Python that defines `reverse_mode` and `forward_mode`. Each takes the lowered function and
-    # the positions `wrt` and `of`, and returns a function of a list of inputs and one of seeds.
-    modes: ClassVar[str]
 
     def reproducer(self, settings: Settings) -> str:
         return f"raise RuntimeError('a reproducer for {self.name} is written for one model')\n"
@@ -118,7 +117,8 @@ class LoweringCompiler(Compiler):
         except NotLowered:
             return ""
         setup = self.setup(self.mode(settings) == COMPILED)
-        return "\n\n".join([_IMPORTS + setup, program.source, _PART, self.modes, _ENTRIES])
+        parts = _IMPORTS + setup, program.source, _PART, self.derivative_source, _ENTRIES
+        return "\n\n".join(parts)
 
     # The remaining methods run in the zygote or a worker.
 
@@ -130,6 +130,7 @@ class LoweringCompiler(Compiler):
 
         lower(Job.sample({}).model, {"x": np.ones(2, np.float32)}, self.packages[0])
 
+    @abstractmethod
     def start(self, is_compiled: bool) -> None:
         """Does in a worker what would not survive a fork. No model is to blame for any of it."""
 
@@ -152,7 +153,7 @@ class LoweringCompiler(Compiler):
     def node(self, error: BaseException, job: Job) -> str:
         for frame in origins.frames(error):
             if frame.f_code.co_filename == _FILE:
-                return str(frame.f_globals["labels"][frame.f_lineno - 1])
+                return str(frame.f_globals["labels"][(frame.f_lineno or 1) - 1])
         return str(getattr(error, "node_label", ""))
 
 
@@ -212,9 +213,8 @@ class _Function:
 
         with _refusing():
             program = lower(self._job.model, feeds, self._compiler.packages[0])
-            # Its derivative would come out as zero.
-            otherwise = "a derivative by an input that the library takes as a Python number"
-            require(program.fixed.isdisjoint(self._wrt), otherwise)
+            otherwise = "a derivative by an input that the library's call takes as a constant"
+            require(program.inert.isdisjoint(self._wrt), otherwise)
         self._fixed = program.fixed
         return program
 
@@ -222,18 +222,19 @@ class _Function:
         compiler, model = self._compiler, self._job.model
         # Fresh code for each model: torch.compile gives up on code that it has often compiled.
         scope = self._scope = {"__name__": "lowered", "labels": program.labels}
-        exec("\n".join([_IMPORTS, compiler.setup(self._is_compiled), _PART, compiler.modes]), scope)
+        setup = compiler.setup(self._is_compiled)
+        exec("\n".join([_IMPORTS, setup, _PART, compiler.derivative_source]), scope)
         exec(compile(program.source, _FILE, "exec"), scope)
         compiler.start(self._is_compiled)
         with self._job.stage("import"):
-            forward = self._scope["lowered"](model)
+            forward = scope["lowered"](model)
         if self._name == "run":
-            compiled = self._scope["compiled"](forward)
+            compiled = scope["compiled"](forward)
             self._function = lambda inputs, seeds: compiled(*inputs)
             return
         inputs = [value.name for value in self._job.inputs]
         outputs = [value.name for value in model.graph.output]
-        method = self._scope["reverse_mode" if self._name == "gradient" else "forward_mode"]
+        method = scope["reverse_mode" if self._name == "gradient" else "forward_mode"]
         self._function = method(
             forward, [*map(inputs.index, self._wrt)], [*map(outputs.index, self._of)]
         )

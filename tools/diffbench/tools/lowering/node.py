@@ -140,6 +140,11 @@ class Node:
         """The contents of an operand that the library takes as Python numbers."""
         return self._writer.known(operand)
 
+    def inert(self, operand: Value) -> Value:
+        """An operand by which the library's call has no derivative."""
+        self._writer.make_inert(operand)
+        return operand
+
     def ints(self, operand: Value | None, attribute: str = "") -> Ints | None:
         """An operand that older opsets have as an attribute."""
         if operand is None:

@@ -60,6 +60,8 @@ class Program(NamedTuple):
     labels: list[str]
     # The inputs whose contents are written into the source.
     fixed: frozenset[str]
+    # Those, and the others by which a derivative would wrongly come out as zero.
+    inert: frozenset[str]
 
 
 class _Statement(NamedTuple):
@@ -118,6 +120,9 @@ class Writer:
         self._sources: dict[str, Callable[[], NDArray[Any]]] = {}
         self._contents: dict[str, NDArray[Any]] = {}
         self._fixed: set[str] = set()
+        self._inert: set[str] = set()
+        # By variable: the inputs that it is computed from.
+        self._reads: dict[str, frozenset[str]] = {}
 
     def write(self, feeds: Feeds) -> Program:
         for index, tensor in enumerate(self._graph.initializer):
@@ -139,7 +144,8 @@ class Writer:
             ("    return forward", ""),
         ]
         source = "".join(f"{line}\n" for line, _ in lines)
-        return Program(source, [label for _, label in lines], frozenset(self._fixed))
+        fixed = frozenset(self._fixed)
+        return Program(source, [label for _, label in lines], fixed, fixed | self._inert)
 
     def checked(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         require(dtype.name in _DTYPES[self.library], f"with the type {dtype.name}")
@@ -166,6 +172,9 @@ class Writer:
             self._contents[variable] = self._sources[variable]()
         return self._contents[variable]
 
+    def make_inert(self, value: Value) -> None:
+        self._inert.update(self._reads.get(value.variable, ()))
+
     def _constant(
         self, code: str, dtype: np.dtype[Any], shape: Ints, source: Callable[[], NDArray[Any]]
     ) -> Value:
@@ -191,7 +200,7 @@ class Writer:
             return array
 
         self._values[name] = Value(variable, self.checked(array.dtype), array.shape)
-        self._sources[variable] = fix
+        self._sources[variable], self._reads[variable] = fix, frozenset([name])
         return variable
 
     def _node(self, proto: onnx.NodeProto, index: int) -> None:
@@ -209,6 +218,7 @@ class Writer:
         require(len(codes) >= node.outputs, f"with {node.outputs} outputs")
         if node.shapes is None and any(_shape(types.get(o)) is None for o in proto.output if o):
             types = self._inferred(schema, proto, operands)
+        reads = frozenset(x for v in operands.values() for x in self._reads.get(v.variable, ()))
         for position, (name, code) in enumerate(zip(proto.output, codes, strict=False)):
             if not name:
                 continue
@@ -222,6 +232,7 @@ class Writer:
                 is_test = schema.outputs[position].types == {"tensor(bool)"}
                 dtype = np.dtype(bool) if is_test else operands[proto.input[0]].dtype
             self._values[name] = value = Value(self.let(code), self.checked(dtype), shape)
+            self._reads.setdefault(value.variable, reads)
             is_foldable = proto.op_type in (_MOVING if value.is_float else _MOVING | _COUNTING)
             if is_foldable and np.prod(shape) <= _MAX_FOLDED_ELEMENTS:
                 self._sources.setdefault(value.variable, self._folder(proto, name, operands))

@@ -26,7 +26,7 @@ _NO_TF32 = """
 torch.backends.cudnn.allow_tf32 = False
 torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False"""
 
-_MODES = """\
+_DERIVATIVES = """\
 def reverse_mode(forward, wrt, of):
     chosen_outputs = compiled(lambda *inputs: part(forward, inputs, [], of)())
 
@@ -54,12 +54,11 @@ class PyTorchCompiler(LoweringCompiler):
     packages = ("torch",)
     refusals = (
         *REFUSALS,
-        r"is not differentiable with respect to argument",
         # ONNX leaves it undefined for integers.
         r"^RuntimeError: ZeroDivisionError",
     )
     usual_mode = EAGER
-    modes = _MODES
+    derivative_source = _DERIVATIVES
 
     @cached_property
     def environment(self) -> Settings:  # type: ignore[override]

@@ -178,6 +178,7 @@ def _pad_from_inside(n: Node, x: Value, pairs: list[tuple[int, int]], mode: str)
     require(prod(x.shape), "of an empty tensor, in this mode")
     if n.is_jax:
         return f'jnp.pad({x}, {pairs}, mode="{mode}")'
+    require(x.dtype != bool, "of Booleans, in this mode")
     first = next(axis for axis, pair in enumerate(pairs) if any(pair))
     require(x.rank - first <= 3, "of an axis before the last three, in this mode")
     room = {"reflect": -1, "wrap": 0}.get(mode)

@@ -62,9 +62,8 @@ def _trilu(n: Node, x: Value, given: Value | None = None) -> str:
 @lowers("Attention")
 def _attention(n: Node, q: Value, k: Value, v: Value, *others: Value | None) -> str:
     require(not any(others), "with a mask or a cache")
-    require(
-        q.rank == k.rank == v.rank == 4 and q.dtype == v.dtype, "of this rank or of mixed types"
-    )
+    require(q.rank == k.rank == v.rank == 4, "with packed heads")
+    require(q.dtype == v.dtype, "of mixed types")
     require(prod(q.shape + k.shape + v.shape), "of an empty tensor")
     windows = n.get("left_window_size", -1), n.get("right_window_size", -1)
     require(not n["softcap"] and windows == (-1, -1), "with a softcap or a window")

@@ -48,19 +48,22 @@ def _batch(n: Node, x: Value, scale: Value, bias: Value, mean: Value, var: Value
     epsilon, momentum = n["epsilon"], n["momentum"]
     if not n.get("training_mode"):
         if not n.is_jax:
-            return [f"F.batch_norm({x}, {mean}, {var}, {scale}, {bias}, eps={epsilon})"]
-        moments = f"mean={_by_channel(n, x, mean)}, variance={_by_channel(n, x, var)}"
-        code = f"jax.nn.standardize({x}, {moments}, epsilon={epsilon})"
-        return [_affine(n, x, code, scale, bias)]
+            statistics = f"{n.inert(mean)}, {n.inert(var)}"
+            return [f"F.batch_norm({x}, {statistics}, {scale}, {bias}, eps={epsilon})"]
+        wide = _wide(n, x)
+        variance = n.cast(_by_channel(n, x, var), x.dtype, wide)
+        options = f"mean={_by_channel(n, x, mean)}, variance={variance}, epsilon={epsilon}"
+        code = f"jax.nn.standardize({n.cast(x, x.dtype, wide)}, {options})"
+        return [_affine(n, x, n.cast(code, wide, x.dtype), scale, bias)]
     axes = (0, *range(2, x.rank))
     require(n.is_jax or prod(x.shape) > x.shape[1], "in training, of one value for each channel")
     code = f"F.batch_norm({x}, None, None, {scale}, {bias}, training=True, eps={epsilon})"
     if n.is_jax:
         code = _affine(n, x, _standardized(n, x, x, axes), scale, bias)
     # PyTorch's own running variance is the unbiased one.
-    moments = f"{n.xp}.mean({x}, {n.axis(axes)})"
+    middle = f"{n.xp}.mean({x}, {n.axis(axes)})"
     spread = f"{n.xp}.var({x}, {n.axis(axes)}, correction=0)"
-    pairs = (mean, moments), (var, spread)
+    pairs = (mean, middle), (var, spread)
     return [code, *(f"{old} * {momentum} + {new} * {1 - momentum}" for old, new in pairs)]
 
 
@@ -128,9 +131,11 @@ def _mean_variance(n: Node, x: Value) -> str:
     _check(x)
     n.shapes = [x.shape]
     axes = tuple(sorted({x.axis(axis) for axis in n["axes"] or range(x.rank)}))
-    operands = f"{x}, {n.axis(axes, keep=True)}"
-    deviation = f"{n.xp}.std({operands}, correction=0)"
-    return f"({x} - {n.xp}.mean({operands})) / ({deviation} + {n.get('epsilon', 1e-9)})"
+    wide = _wide(n, x)
+    y = n.let(n.cast(x, x.dtype, wide))
+    operands = f"{y}, {n.axis(axes, keep=True)}"
+    deviation = f"{n.xp}.std({operands}, correction=0) + {n.get('epsilon', 1e-9)}"
+    return n.cast(f"({y} - {n.xp}.mean({operands})) / ({deviation})", wide, x.dtype)
 
 
 @lowers("LpNormalization")

@@ -133,7 +133,9 @@ class Replicas:
         except grpc.RpcError as error:
             raise wire.translate(error, f"tool {self._label}") from None
         finally:
-            self._load -= Counter([replica.address])
+            self._load[replica.address] -= 1
+            if not self._load[replica.address]:
+                del self._load[replica.address]
 
     def unreachable(self, reason: str) -> BenchFailure:
         """No network lies behind a Unix socket: a service that dies there has died by itself."""

@@ -25,4 +25,6 @@ def without_secrets(text: str) -> str:
 
 def shareable(text: str) -> str:
     """Also puts ~ for a home folder, since its name is the user's."""
-    return _HOME.sub("~", without_secrets(text))
+    # Every pattern needs one of these, and most of a page's thousands of values have none.
+    is_plain = "/" not in text and "=" not in text and "--" not in text
+    return text if is_plain else _HOME.sub("~", without_secrets(text))

@@ -1,4 +1,4 @@
-# One service of compose.yaml. The base is any Debian with Python 3.11 or newer and its venv module.
+# One service of compose.yaml. The base is any Debian with Python 3.11 and its venv module.
 ARG BASE_IMAGE=python:3.11-slim
 
 # What every service needs. constraints.txt says which versions.
@@ -18,7 +18,7 @@ FROM common AS package
 RUN pip install hatchling
 COPY . /source
 RUN pip install --no-build-isolation --no-deps --prefix /package /source \
- && cp /source/docker/* /package/bin/
+ && install -m 755 /source/docker/* /package/bin/
 
 FROM common
 # What this service needs besides. With a VERSION it is one package, which gets that release.

@@ -27,7 +27,7 @@ x-peer: &peer
   mem_limit: ${DIFFBENCH_MEMORY:-16g}
   networks: [tools]
   volumes: [/scratch, "peer-token:/secrets/peer:ro"]
-  environment:
+  environment: &peer-environment
     DIFFBENCH_TOKEN_FILE: /secrets/peer/token
     DIFFBENCH_BLOB_GIB:
   depends_on:
@@ -247,6 +247,10 @@ services:
         <<: *base
         PACKAGES: apache-tvm[cuda] nvidia-cuda-cccl nvidia-cuda-nvrtc nvidia-cuda-runtime
     command: diffbench serve tool tvm:device=cuda --listen 0.0.0.0:50051
+    environment:
+      <<: *peer-environment
+      # TVM compiles its kernels against the headers here.
+      CUDA_PATH: /opt/venv/lib/python3.11/site-packages/nvidia/cu13
 
   onnxruntime-cuda:
     <<: *on-gpu

@@ -10,6 +10,7 @@ from diffbench.cli import exits
 from diffbench.cli.output import say
 from diffbench.sdk import access
 from diffbench.sdk.client import Client
+from diffbench.sdk.errors import BadInput, BenchFailure
 
 _SECONDS = 20
 # The health check looks for it, and start-afresh removes it.
@@ -31,4 +32,8 @@ def _main(address: str, dashboard_port: str) -> None:
 
 
 if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    try:
+        _main(*sys.argv[1:])
+    except (BadInput, BenchFailure) as error:
+        # After a reboot, Docker starts the containers in any order, and this one again.
+        sys.exit(str(error))

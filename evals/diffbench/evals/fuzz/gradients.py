@@ -67,5 +67,5 @@ class _GradientJob(Job):
 class Gradients(Fuzz):
     name = "gradients"
     id = "5d1c7e52-8b0f-4a53-9f6e-2c47a1d9b3e8"
-    requires = (tool_pb2.CAPABILITY_ONNX, tool_pb2.CAPABILITY_GRADIENT)
+    requires = (tool_pb2.CAPABILITY_GRADIENT,)
     job_type = _GradientJob

@@ -1,7 +1,8 @@
 """Runs the commands and the code of every page, in their order, in a folder of its own.
 
 A comment on the line before a block exempts it: `<!-- not run: WHY -->`, or `<!-- run by PATH -->`.
-Its diffbench commands must still parse. Python that is quoted from the source must match it.
+Its diffbench commands must still parse. Python that is quoted from the source must match it. Python
+that begins with a file's name is saved under it, and entry points are installed.
 """
 
 import os
@@ -10,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +24,7 @@ from docs import brief
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("tools/examples/**/*.md")])
-BLOCK = re.compile(r"(?:^<!-- (not run:|run by) (.+) -->\n)?^```(sh|python)\n((?s:.*?))^```", re.M)
+BLOCK = re.compile(r"(?:^<!-- (not run:|run by) (.+) -->\n)?^```(sh|python|toml)\n((?s:.*?))^```", re.M)
 SOURCES = ("services", "intermediary", "evals", "tools", "tests")
 MODEL = """<ir_version: 10, opset_import: ["": 18]>
 g (float[batch, 3] pixels) => (float[batch, 3] y) { y = Tanh(pixels) }"""
@@ -33,6 +35,14 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 def is_quoted(code):
     files = (path for root in SOURCES for path in (ROOT / root).rglob("*.py"))
     return any(code in path.read_text() for path in files)
+
+
+def register(folder, declarations):
+    (package := folder / "reader-0.dist-info").mkdir(exist_ok=True)
+    (package / "METADATA").write_text("Name: reader\nVersion: 0\n")
+    with (package / "entry_points.txt").open("a") as file:
+        for group, points in declarations.get("project", {}).get("entry-points", {}).items():
+            file.writelines([f"[{group}]\n", *(f"{k} = {v}\n" for k, v in points.items())])
 
 
 @pytest.fixture(scope="session")
@@ -57,12 +67,18 @@ def test_its_commands_and_code_run(page, belongings, tmp_path):
     environment = os.environ | {
         "PATH": os.pathsep.join([f"{folder}/bin", str(brief.REAL.parent), os.environ["PATH"]]),
         "DIFFBENCH_DB": f"{folder}/results.db",
+        "PYTHONPATH": os.pathsep.join([str(folder), os.environ["PYTHONPATH"]]),
         "PIP_NO_INDEX": "1",
     }
     try:
         for exemption, _, language, code in BLOCK.findall(page.read_text()):
             if exemption or (language == "python" and is_quoted(code)):
                 continue
+            if language == "toml":
+                register(folder, tomllib.loads(code))
+                continue
+            if named := re.match(r"# (\w+\.py)\n", code):
+                (folder / named[1]).write_text(code)
             program = ["bash", "-ex", "-o", "pipefail"] if language == "sh" else [sys.executable]
             done = subprocess.run(
                 [*program, "-c", code], cwd=folder, env=environment, capture_output=True, text=True

@@ -118,7 +118,8 @@ def test_recent_changes_are_those_of_compare(page, served):
     page.goto(served)
     changes = rows(page.locator("#changes"))
     assert changes["▲ 2.0x slower"] == ["lse gradient n=1000 run", "slow 1.0", "6 s → 12 s"]
-    assert changes["✕ broken"][-1] == "ok → error"
+    assert page.locator("#changes tr", has_text="ok → error").get_by_text("✕ broken").count() == 1
+    assert changes["✕ broken"][:2] == ["lse: the run (timeout) run big: took too long", "late 1.0"]
     assert changes["✓ fixed"][:2] == ["Abs", "ort 1.9 → 1.10"]
 
 

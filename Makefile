@@ -20,7 +20,7 @@ test-compose: $(VENV)/.dev
 
 # Runs the commands and the code in the docs.
 test-docs: $(VENV)/.dev
-	$(BIN)/pytest -n 2 tests/docs
+	$(BIN)/pytest -n 2 --dist loadgroup tests/docs
 
 # The tool in Rust needs cargo, and the commands of docs/clients.md need grpcurl.
 test-examples: $(VENV)/.dev

@@ -3,17 +3,17 @@
 The real parser reads the command as it is written. Only then are its times and counts cut.
 """
 
-import os
-import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from diffbench.cli.parser import build_parser, parse
 
 REAL = Path(sys.executable).with_name("diffbench")
-SERVER = Path("server.pid")
 # The last of a repeated flag wins.
 SHORTER = {
     "generate": "--seconds 1",
@@ -35,19 +35,24 @@ def shortened(words):
     return [*words, *SHORTER.get(arguments.command, "").split()]
 
 
-def stop_server(folder):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        os.kill(int((folder / SERVER).read_text()), signal.SIGTERM)
+def stop_servers(folder):
+    for file in folder.glob("*.pid"):
+        with suppress(psutil.NoSuchProcess):
+            (server := psutil.Process(int(file.stem))).terminate()
+            while server.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.05)
+        file.unlink()
 
 
 def serve(words):
-    """As if in another terminal, which the next server takes over."""
-    stop_server(Path())
-    with Path("server.log").open("w") as log:
-        server = subprocess.Popen([REAL, *words], stdout=subprocess.PIPE, stderr=log)
-    SERVER.write_text(str(server.pid))
-    if not server.stdout.readline():
-        sys.exit(Path("server.log").read_text())
+    """As if in another terminal. If its port is taken, the reader has closed the earlier ones."""
+    for _ in range(2):
+        with Path("server.log").open("w") as log:
+            server = subprocess.Popen([REAL, *words], stdout=subprocess.PIPE, stderr=log)
+        if server.stdout.readline():
+            return Path(f"{server.pid}.pid").touch()
+        stop_servers(Path())
+    sys.exit(Path("server.log").read_text())
 
 
 if __name__ == "__main__":

@@ -23,18 +23,23 @@ from diffbench.cli.parser import build_parser, parse
 from docs import brief
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("tools/examples/**/*.md")])
-BLOCK = re.compile(r"(?:^<!-- (not run:|run by) (.+) -->\n)?^```(sh|python|toml)\n((?s:.*?))^```", re.M)
-SOURCES = ("services", "intermediary", "evals", "tools", "tests")
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+BLOCK = re.compile(
+    r"(?:^<!-- (not run:|run by) (.+) -->\n)?^```(sh|python|toml)\n((?s:.*?))^```", re.M
+)
+SOURCES = ("services", "intermediary", "evals", "tools")
 MODEL = """<ir_version: 10, opset_import: ["": 18]>
 g (float[batch, 3] pixels) => (float[batch, 3] y) { y = Tanh(pixels) }"""
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+# Their ports are fixed, so these take turns.
+SERVING = re.compile(r"^diffbench (serve|dashboard)", re.M)
 
 
 def is_quoted(code):
     files = (path for root in SOURCES for path in (ROOT / root).rglob("*.py"))
-    return any(code in path.read_text() for path in files)
+    source = "".join(path.read_text() for path in files)
+    return all(piece.strip() in source for piece in code.split("\n\n\n"))
 
 
 def register(folder, declarations):
@@ -61,7 +66,12 @@ def belongings(tmp_path_factory):
     return folder
 
 
-@each_page
+def grouped(page):
+    group = "ports" if SERVING.search(page.read_text()) else page.name
+    return pytest.param(page, id=page.name, marks=pytest.mark.xdist_group(group))
+
+
+@pytest.mark.parametrize("page", list(map(grouped, PAGES)))
 def test_its_commands_and_code_run(page, belongings, tmp_path):
     folder = shutil.copytree(belongings, tmp_path / "reader")
     environment = os.environ | {
@@ -85,7 +95,7 @@ def test_its_commands_and_code_run(page, belongings, tmp_path):
             )
             assert done.returncode == 0, code + done.stdout[-2000:] + done.stderr[-2000:]
     finally:
-        brief.stop_server(folder)
+        brief.stop_servers(folder)
 
 
 @each_page

@@ -5,7 +5,8 @@ STUBS ?= protos
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: fuzz test test-compose test-docs test-examples test-online test-pytorch lint protos check-protos constraints
+.PHONY: fuzz test test-compose test-docs test-examples test-online test-pytorch
+.PHONY: benchmarks lint protos check-protos constraints
 
 # Exit status 1 means that the campaign found bugs, which is what this target is for.
 fuzz: $(VENV)/.base
@@ -31,9 +32,12 @@ test-online: $(VENV)/.dev
 	$(BIN)/pytest -n 2 tests/online
 
 # PyPI's torch is a 3 GB download.
-test-pytorch: $(VENV)/.dev
-	$(BIN)/python -m pip install -q -c constraints.txt -e '.[pytorch]'
+test-pytorch: $(VENV)/.pytorch
 	$(BIN)/pytest tests/pytorch
+
+# About two hours, on a machine that is otherwise idle.
+benchmarks: $(VENV)/.pytorch
+	$(BIN)/python -m benchmarks
 
 lint: $(VENV)/.dev check-protos
 	$(BIN)/ruff check
@@ -68,3 +72,7 @@ $(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
 	@touch $@ $(VENV)/.base
+
+$(VENV)/.pytorch: $(VENV)/.dev
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[pytorch]'
+	@touch $@

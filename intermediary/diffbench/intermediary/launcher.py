@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 
 from diffbench.intermediary.hosting import CALLER, Addresses, Bridging
 from diffbench.sdk import plugins
+from diffbench.sdk.environment import for_tools
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.specs import parse_tool
 
@@ -161,6 +162,7 @@ class Fleet:
         **order: object,
     ) -> str:
         """Starts one service for all of `names`, and returns the address that it is to bind."""
+        inherited = os.environ if address or kind == "intermediary" else for_tools(os.environ)
         address = address or f"unix:{self._path}/{len(self._children)}.sock"
         title = f"{kind} {', '.join(names)}".strip()
         caller = [os.dup(0), os.dup(1)] if CALLER in names else []
@@ -174,13 +176,13 @@ class Fleet:
             pass_fds=handed,
             # With its own session it misses the terminal's Ctrl-C, and can finish in good order.
             start_new_session=True,
-            env={**_ONE_THREAD, **os.environ, **(variables or {}), "TMPDIR": self._path},
+            env={**_ONE_THREAD, **inherited, **(variables or {}), "TMPDIR": self._path},
         )
         self._children.append((title, child))
         for descriptor in handed:
             os.close(descriptor)
         # A user's command runs as it would without us.
-        bridging = asdict(Bridging(self._dialect, dict(os.environ), caller))
+        bridging = asdict(Bridging(self._dialect, dict(inherited), caller))
         order |= {"kind": kind, "names": names, "address": address, "bridging": bridging}
         _send(child, order)
         return address

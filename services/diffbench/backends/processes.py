@@ -15,6 +15,7 @@ from typing import IO, Any, Self
 
 from diffbench.backends.compiler import Compiler
 from diffbench.sdk.devices import DEFAULT_DEVICE, DEVICE_IDS
+from diffbench.sdk.environment import for_tools
 from diffbench.sdk.errors import BadInput
 
 # Campaigns get their parallelism from workers, and a thread pool would not survive the fork.
@@ -66,7 +67,7 @@ class Zygote:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._log,
-                env={**os.environ, **threads, **compiler.environment},
+                env={**for_tools(os.environ), **threads, **compiler.environment},
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )

@@ -1,10 +1,29 @@
-"""Limits that a service's operator may set."""
+"""Limits that a service's operator may set, and the variables that a tool must not inherit."""
 
 import math
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 
 from diffbench.sdk.errors import BadInput
+
+# The store's URL may hold a password. And a command that starts a bench of its own would wait in
+# the queue behind the very run that it serves.
+_WITHHELD = {
+    "DIFFBENCH_TOKEN",
+    "DIFFBENCH_TOKEN_FILE",
+    "DIFFBENCH_PEER_TOKEN",
+    "DIFFBENCH_PEER_TOKEN_FILE",
+    "DIFFBENCH_TLS_CERT",
+    "DIFFBENCH_TLS_KEY",
+    "DIFFBENCH_DB",
+    "DIFFBENCH_QUEUE",
+}
+
+
+def for_tools(variables: Mapping[str, str]) -> dict[str, str]:
+    """For a compiler, a user's command, or a service on a private socket."""
+    return {name: value for name, value in variables.items() if name not in _WITHHELD}
 
 
 def number_in(variable: str, default: float) -> float:

@@ -13,6 +13,7 @@ from typing import IO, Any
 
 from diffbench.intermediary.bridge import json_text
 from diffbench.intermediary.bridge.json_text import Garbled
+from diffbench.sdk.environment import for_tools
 from diffbench.sdk.wire import MAX_MESSAGE_BYTES
 
 # For a peer to leave once its input is closed, and again once it is told to.
@@ -90,7 +91,7 @@ class Process(Peer):
                 command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=environment,
+                env=for_tools(os.environ if environment is None else environment),
                 # So that what it starts, such as a compiled kernel, can be stopped with it.
                 start_new_session=True,
             )

@@ -4,13 +4,30 @@ import asyncio
 import fcntl
 import os
 import zlib
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 
 from diffbench.intermediary.patience import remarking
 from diffbench.sdk.errors import BenchFailure
 
 _POLL_SECONDS = 0.1
+
+
+def _lock_paths() -> list[str]:
+    """Not under TMPDIR, which the launcher makes private. A home may be shared by many hosts."""
+    at_home = os.path.expanduser(f"~/.diffbench-{os.uname().nodename}.lock")  # noqa: PTH111
+    return [f"/tmp/diffbench-{os.getuid()}.lock", at_home]
+
+
+def _own_file(paths: Sequence[str]) -> int:
+    """Anyone can take a name in /tmp first, and the user can then neither trust nor remove it."""
+    for path in paths:
+        with suppress(OSError):
+            file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            if os.fstat(file).st_uid == os.geteuid():
+                return file
+            os.close(file)
+    raise BenchFailure(f"cannot make a lock file of your own at {' or '.join(paths)}")
 
 
 class HostLock:
@@ -20,12 +37,7 @@ class HostLock:
     """
 
     def __init__(self, queue: str) -> None:
-        # Not under TMPDIR, which the launcher makes private.
-        path = f"/tmp/diffbench-{os.getuid()}.lock"
-        try:
-            self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        except OSError as error:
-            raise BenchFailure(f"cannot open {path}: {error.strerror}") from None
+        self._file = _own_file(_lock_paths())
         self._room = 2 * zlib.crc32(os.fsencode(queue))
         # Whoever waits for the room holds this, so that nobody slips past.
         self._door = self._room + 1

@@ -32,6 +32,10 @@ class TimedOut(Exception):
     """A timed run passed the limit. The tool or the eval may still be busy, so the run ends."""
 
 
+class _Silent(TimedOut, Outage):
+    """It was the eval that passed the limit, perhaps frozen or cut off, so no tool is to blame."""
+
+
 class Stopped(Exception):
     """The user ended a timed run. Its results are in, so the round in hand is not waited for."""
 
@@ -105,7 +109,7 @@ class Job:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stopped.wait(), seconds)
                 raise Stopped
-        raise TimedOut(f"{self._name} said nothing for {self._patience.seconds:g} s")
+        raise _Silent(f"{self._name} said nothing for {self._patience.seconds:g} s")
 
     async def _write(self, stream: grpc.aio.StreamStreamCall[ToEval, Any]) -> None:
         try:

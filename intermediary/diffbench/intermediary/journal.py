@@ -48,6 +48,7 @@ class Journal:
         # Each as it is stored, and as it is streamed.
         self._held: list[tuple[Event, Event]] = []
         self._writes: deque[asyncio.Future[None]] = deque()
+        self._has_given_up = False
         self._ledger = Ledger()
         self._counters: dict[int, Mapping[str, float]] = {}
         self._counting: Future[None] | None = None
@@ -160,9 +161,13 @@ class Journal:
     async def _stored(self, write: asyncio.Future[T]) -> T:
         """The store gives up by itself on a server that is gone, but not on one that is frozen."""
         if not write.done():
-            with remarking(partial(self.feed.note, "Waiting for the store.")):
-                await asyncio.wait([write], timeout=(limit := outage_seconds() + _WRITE_SECONDS))
+            limit = outage_seconds() + _WRITE_SECONDS
+            # The run's end is still stored if the server thaws, but nobody waits for it again.
+            if not self._has_given_up:
+                with remarking(partial(self.feed.note, "Waiting for the store.")):
+                    await asyncio.wait([write], timeout=limit)
             if not write.done():
+                self._has_given_up = True
                 raise Outage(f"cannot write to the store: no answer in {limit:g} s")
         return write.result()
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from diffbench.history.importing import check_start
 from diffbench.intermediary.journal import Journal
 from diffbench.intermediary.run import Bench
-from diffbench.sdk.errors import BadInput
+from diffbench.sdk.errors import BadInput, BenchFailure, Outage
 from diffbench.sdk.verdicts import SEVERITY
 from diffbench.v1.eval_pb2 import MODE_CAMPAIGN
 from diffbench.v1.intermediary_pb2 import Event, RecordRunRequest, RunFinished
@@ -29,19 +29,21 @@ class Recording:
             raise BadInput("only a campaign can be recorded as it goes; import any other run")
         started.run_id = self.id
         await self.journal.start(started, first.options)
-        ending = RunFinished(outcome=OUTCOME_INTERRUPT)
+        ending, is_outage = RunFinished(outcome=OUTCOME_INTERRUPT), False
         try:
             ending = await self._follow({tool.label for tool in started.tools}) or ending
-        except BadInput as error:
+        except (BadInput, BenchFailure) as error:
+            is_outage = isinstance(error, Outage)
             ending = RunFinished(outcome=OUTCOME_ERROR, message=str(error))
             raise
         finally:
             self.journal.note(ending.outcome)
             # The call may be cancelled at any time, and the outcome must be stored all the same.
-            await asyncio.shield(self.journal.finish(ending.message))
+            await asyncio.shield(self.journal.finish(ending.message, is_outage))
 
     async def _follow(self, labels: set[str]) -> RunFinished | None:
         async for request in self._requests:
+            await self.journal.feed.drain()
             event = request.event
             match event.WhichOneof("kind"):
                 case "finding" if event.finding.id and event.finding.tool in labels:

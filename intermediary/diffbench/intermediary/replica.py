@@ -112,8 +112,9 @@ class Replica:
             if not self._users:
                 self._idle.set()
 
-    async def describe(self, request: pb.DescribeRequest) -> pb.DescribeResponse:
-        return await self._stub.Describe(request, timeout=ADMIN_SECONDS)
+    async def describe(self, request: pb.DescribeRequest, seconds: float) -> pb.DescribeResponse:
+        """Writing a model's reproducer is real work, and so is waiting behind another's round."""
+        return await self._stub.Describe(request, timeout=ADMIN_SECONDS + seconds)
 
     async def define(self, request: pb.DefineRequest, reading: Reading) -> pb.DefineResponse:
         return await self._work(self._stub.Define, request, pb.DefineResponse, reading)
@@ -203,8 +204,10 @@ class Replica:
 
 async def is_heard(channel: grpc.aio.Channel, seconds: float) -> bool:
     """Calls a method that nobody has. A server refuses that even when all its workers are busy."""
+    nothing: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
+    nothing = channel.unary_unary("/diffbench.v1.Nobody/Nothing")
     try:
-        await channel.unary_unary("/diffbench.v1.Nobody/Nothing")(b"", timeout=seconds)
+        await nothing(b"", timeout=seconds)
     except grpc.RpcError as error:
         return error.code() not in _UNHEARD
     return True

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from diffbench.intermediary.replica import Lost, Reading, Replica
 from diffbench.intermediary.replicas import Replicas, UnfitTool
-from diffbench.sdk import blobs
+from diffbench.sdk import blobs, wire
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.specs import ToolSpec
 from diffbench.v1 import tool_pb2 as pb
@@ -133,7 +133,10 @@ class ToolLink:
         if module.onnx.data_digests:
             raise UnfitTool(f"tool {self._spec.label} takes no blobs, so no external data")
         if module.onnx.digest:
-            module.onnx.serialized = self._blobs.path(module.onnx.digest).read_bytes()
+            path = self._blobs.path(module.onnx.digest)
+            if path.stat().st_size > wire.MAX_TENSOR_BYTES:
+                raise UnfitTool(f"tool {self._spec.label} takes no blobs, so no model this large")
+            module.onnx.serialized = path.read_bytes()
 
     async def _persist(self, round_: Round, reply: Reply) -> Reading:
         """Every round is safe to try again, but a timing would not be what it had been."""
@@ -165,7 +168,7 @@ class ToolLink:
             case "describe":
                 request = round_.describe
                 request.settings.update({**self._spec.settings, **request.settings})
-                reply.describe.CopyFrom(await replica.describe(request))
+                reply.describe.CopyFrom(await replica.describe(request, self._timeout_seconds))
             case "define":
                 reply.define.CopyFrom(await self._define(replica, round_.define, reading))
                 if theirs := reply.define.handle:

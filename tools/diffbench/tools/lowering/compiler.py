@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -32,11 +33,9 @@ MODE = Setting(
     "auto",
 )
 
-REFUSALS = (
-    *PLAIN_REFUSALS,
-    r"^(?:NotLowered|NotImplementedError)\b",
-    # Our source is at fault, or was written for another release.
-    r"^(?:NameError|SyntaxError)\b|module '[\w.]+' has no attribute|unexpected keyword argument",
+REFUSALS = (*PLAIN_REFUSALS, r"^(?:NotLowered|NotImplementedError)\b")
+_UNKNOWN_NAME = re.compile(
+    r"(?:module '[\w.]+' has no attribute|unexpected keyword argument|NameError: name) '(\w+)'"
 )
 
 _FILE = "<lowered>"
@@ -90,6 +89,11 @@ class LoweringCompiler(Compiler):
     # Python that defines `reverse_mode` and `forward_mode`. Each takes the lowered function and
     # the positions `wrt` and `of`, and returns a function of a list of inputs and one of seeds.
     derivative_source: ClassVar[str]
+
+    @classmethod
+    def refusal_pattern(cls) -> str:
+        """Python's own "unsupported operand type" is a library's slip, and no refusal."""
+        return rf"\A(?!(?s:.*)unsupported operand type)(?s:.*?)(?:{super().refusal_pattern()})"
 
     def mode(self, settings: Settings) -> str:
         chosen = settings[MODE.name]
@@ -169,6 +173,26 @@ def _refusing() -> Iterator[None]:
         raise StageFailed("import", error) from None
 
 
+@contextmanager
+def _owning_up(source: str) -> Iterator[None]:
+    """An unknown name is ours only if `source` has it, as when it was written for another release.
+
+    The libraries' derivative rules and generated code fail in the same words.
+    """
+    from diffbench.backends.job import StageFailed
+    from diffbench.tools.lowering.node import NotLowered
+
+    try:
+        yield
+    except StageFailed as failed:
+        unknown = _UNKNOWN_NAME.search(f"{type(failed.error).__name__}: {failed.error}")
+        if not unknown or unknown[1] not in re.findall(r"\w+", source):
+            raise
+        refusal = NotLowered(f"this release does not know {unknown[1]}")
+        refusal.__cause__ = failed.error
+        raise StageFailed(failed.stage, refusal) from None
+
+
 class _Function:
     """Lowers and compiles when it first sees inputs, and again if they change what it wrote."""
 
@@ -184,6 +208,7 @@ class _Function:
         self._is_compiled = compiler.mode(job.settings) == COMPILED
         self._fixed: frozenset[str] = frozenset()
         self._key: object = None
+        self._source = ""
         self._scope: dict[str, Any] = {}
         self._function: Callable[..., Any]
 
@@ -195,10 +220,10 @@ class _Function:
         arguments = [list(map(self._scope["tensor"], given.values())) for given in (feeds, seeds)]
         if is_new and self._is_compiled:
             stage = "compile" if self._name == "run" else "differentiate"
-            with self._compiler.compiling(), self._job.stage(stage):
+            with _owning_up(self._source), self._compiler.compiling(), self._job.stage(stage):
                 self._compiler.wait(self._function(*arguments))
         self._key = self._key_of(feeds)
-        with self._job.stage(self._name):
+        with _owning_up(self._source), self._job.stage(self._name):
             results = self._function(*arguments)
             self._compiler.wait(results)
         return list(map(self._scope["array"], results))
@@ -220,6 +245,7 @@ class _Function:
 
     def _load(self, program: Program) -> None:
         compiler, model = self._compiler, self._job.model
+        self._source = program.source + compiler.derivative_source
         # Fresh code for each model: torch.compile gives up on code that it has often compiled.
         scope = self._scope = {"__name__": "lowered", "labels": program.labels}
         setup = compiler.setup(self._is_compiled)

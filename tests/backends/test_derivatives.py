@@ -116,6 +116,12 @@ def test_a_derivative_is_blamed_only_if_the_forward_pass_works(tool, how, verdic
     assert (given, failure.stage) == (verdict, stage)
 
 
+@pytest.mark.parametrize(("how", "verdict"), [("raise", "unsupported"), ("segfault", "crash")])
+def test_a_refused_forward_pass_excuses_no_crash(tool, how, verdict):
+    settings = {"broken": "gradient", "how": how, "forward": "refused"}
+    assert tool.failure(MODEL, GRADIENT, function="gradient", **settings)[0] == verdict
+
+
 def test_a_reproducer_may_be_written_for_one_model(tool, parse):
     def source(model):
         request = pb.DescribeRequest(model=model, inputs=values.encode(FEEDS))

@@ -5,6 +5,7 @@ import ctypes
 import numpy as np
 
 from diffbench.backends.compiler import Compiler, Setting
+from diffbench.backends.job import Unsupported
 
 
 class Squaring(Compiler):
@@ -14,6 +15,7 @@ class Squaring(Compiler):
     settings = (
         Setting("broken", "The stages that fail."),
         Setting("how", "How they fail.", ("raise", "segfault"), "raise"),
+        Setting("forward", "Whether the forward pass is refused.", ("runs", "refused"), "runs"),
         Setting("unwritten", "Return memory that was never written.", ("no", "yes"), "no"),
     )
 
@@ -32,6 +34,8 @@ class Squaring(Compiler):
         def square(feeds):
             return np.empty(1 << 22, np.uint8)[:4] if unwritten else feeds["x"] ** 2
 
+        if job.settings["forward"] == "refused":
+            raise Unsupported("no forward pass")
         unwritten = job.settings["unwritten"] == "yes"
         return _staged(job, "compile", "run", square, len(job.model.graph.output))
 

@@ -137,7 +137,7 @@ class _CompiledModel(Program):
             except ToolFailure as error:
                 is_broken = error.failure.verdict in (Verdict.ERROR.wire, Verdict.CRASH.wire)
                 if is_broken and function != "run" and error.failure.stage not in _FORWARD_STAGES:
-                    self._try_forward(argument["inputs"], call)
+                    self._try_forward(argument["inputs"], call, isinstance(error, WorkerCrashed))
                 raise
         if (size := _size(outputs)) > MAX_TENSOR_BYTES:
             message = f"diffbench's own limit: outputs of {size >> 20:,} MiB do not fit in one call"
@@ -149,14 +149,15 @@ class _CompiledModel(Program):
             self._is_closed = True
             self._release()
 
-    def _try_forward(self, feeds: object, call: Call) -> None:
+    def _try_forward(self, feeds: object, call: Call, has_crashed: bool) -> None:
         """Raises the failure of the plain forward pass, for which no derivative is to blame."""
         untimed = Call(call.timeout_seconds, started=call.started)
         try:
             self._attempt(untimed, partial(self._evaluate, "run", feeds, untimed))
         except ToolFailure as error:
+            is_no_excuse = has_crashed and error.failure.verdict == Verdict.UNSUPPORTED.wire
             # The derivative has used some of the time.
-            if time.monotonic() < untimed.deadline:
+            if time.monotonic() < untimed.deadline and not is_no_excuse:
                 raise error from None
 
     def _evaluate(self, function: str, argument: object, call: Call, worker: Worker) -> object:

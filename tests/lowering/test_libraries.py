@@ -12,7 +12,8 @@ import onnx
 import pytest
 
 from backends.conftest import _serving, parse
-from diffbench.graphs.judge import Judge
+from diffbench.graphs.judge import GradientJudge, Judge
+from diffbench.graphs.recipe import Recipe
 from diffbench.graphs.serde import to_model
 from diffbench.graphs.settings import operator_set
 from diffbench.graphs.strategies import STRATEGIES
@@ -54,6 +55,25 @@ def lowered_cases(operator, library):
             yield case
 
 
+def sloped_judges(operator, library):
+    """Of a campaign's models of one node, those whose gradient is known not to be zero."""
+    strategy = Recipe(ops=operator, max_nodes=1, max_length=3).start(differentiable=True)
+    for case in filter(None, map(strategy.generate, range(200))):
+        try:
+            inert = lower(to_model(case.graph), case.feeds, library).inert
+        except NotLowered:
+            continue
+        judge = GradientJudge.like(Judge(case))
+        is_alone = [node.op for node in case.graph.nodes] == [operator]
+        if is_alone and inert.isdisjoint(judge.targets) and judge.nonzero:
+            yield judge
+
+
+def sums_a_broadcast(judge):
+    (y,) = judge.seeds.values()
+    return any(judge.values[x].size < y.size for x in judge.targets)
+
+
 def side_by_side(cases):
     """One model, since each compilation has a fixed cost."""
     models = [onnx.compose.add_prefix(to_model(c.graph), f"{i}/") for i, c in enumerate(cases)]
@@ -90,6 +110,25 @@ class Library:
         for case in cases:
             verdict, _, detail = Judge(case).compare([*islice(outputs, len(case.graph.outputs))])
             assert not Verdict(verdict).accuses, (case.graph.nodes, detail)
+
+    def test_gradients_are_compared_for_every_kind_of_operator(self, tool):
+        def is_compared(judge):
+            request = tool.request(to_model(judge.case.graph), judge.arguments, function="gradient")
+            reply = tool.stub.Evaluate(request)
+            if reply.failure.verdict == Verdict.UNSUPPORTED.wire:
+                return False
+            assert not reply.HasField("failure"), reply.failure
+            verdict, _, detail = judge.compare(values.decode(reply.output))
+            assert verdict == "ok", (judge.case.graph.nodes, detail)
+            return True
+
+        menus = Recipe().start(differentiable=True).settings.menus
+        sloped = {op for _, menu in menus for op in menu if op in LOWERINGS} - self.lacks
+        compared = {op for op in sloped if any(map(is_compared, sloped_judges(op, self.package)))}
+        assert compared >= {"ReduceSum", "ReduceMax", "Conv", "MaxPool", "AveragePool"}
+        assert len(compared) >= 50 and sloped - compared == {"Greater", "Less"}
+        for op in ("Add", "Mul", "Max"):
+            assert any(map(is_compared, filter(sums_a_broadcast, sloped_judges(op, self.package))))
 
     @pytest.mark.parametrize("mode", ["eager", "compiled"])
     @pytest.mark.parametrize("function", REQUESTS)

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -8,7 +9,14 @@ import pytest
 from onnx import numpy_helper
 
 from conftest import Cli
+from diffbench.evals.backend import Backend, Observation
+from diffbench.evals.findings.incident import Incident
+from diffbench.evals.findings.reproducer import reproducer
+from diffbench.graphs.ir import Node
+from diffbench.graphs.judge import GradientJudge, judge_node
 from diffbench.intermediary.launcher import local_bench
+from diffbench.sdk.verdicts import Verdict
+from diffbench.v1.tool_pb2 import DescribeResponse
 
 TOOL = "misderived:mode=compiled"
 SMALL = ["--max-nodes", 3, "--max-rank", 2, "--max-length", 3, "--jobs", 1, "--seed", 1]
@@ -16,7 +24,7 @@ SMALL = ["--max-nodes", 3, "--max-rank", 2, "--max-length", 3, "--jobs", 1, "--s
 
 @pytest.fixture(scope="module")
 def cli(tmp_path_factory):
-    with local_bench(["check", "gradients"], ["misderived", "onnx-reference"]) as client:
+    with local_bench(["check", "gradients"], ["misderived", "onnx-reference", "tvm"]) as client:
         yield Cli(tmp_path_factory.mktemp("gradients"), "--remote", client.address)
 
 
@@ -45,6 +53,19 @@ def test_each_wrong_rule_is_one_small_finding_that_replays(cli):
     # The model's own outputs are right, so only a replay of the gradient can still fail.
     (replayed,) = cli.json("recheck", folder, status=1)["findings"]
     assert (replayed["status"], replayed["verdict"]) == ("failing", "wrong-result")
+
+
+def test_a_campaign_that_compares_nothing_on_one_tool_does_not_pass(cli):
+    tools = ["--tool", TOOL, "--tool", "tvm"]
+    done = cli("fuzz", "--gradients", *tools, "--ops", "Atan", "--count", 2, *SMALL)
+    assert done.returncode == 2 and "no operator was compared on tvm" in done.stderr
+
+
+def test_the_reproducer_of_a_hang_waits_as_long_as_the_campaign_did():
+    tool = SimpleNamespace(describe=lambda overlay, **case: DescribeResponse())
+    judge = GradientJudge.like(judge_node(Node("Neg", ("x",), ("y",)), 18, [np.ones(1)]))
+    seen = Observation(0, 120.2, Verdict.TIMEOUT, function="gradient")
+    assert "TIMEOUT_SECONDS = 120\n" in reproducer(Incident(Backend(tool), judge, seen))
 
 
 def test_a_tool_without_derivatives_is_refused(cli):

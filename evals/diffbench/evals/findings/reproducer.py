@@ -42,10 +42,12 @@ def reproducer(incident: Incident) -> str:
         f"expected = [{_lines(list(map(_expectation, expectations)))}]"
     )
     source = tool.reproducer.source or "raise RuntimeError('this tool supplies no reproducer')"
+    # Once it is fixed, the model may still take as long as the run allowed it.
+    hang_seconds = max(_HANG_SECONDS, int(seen.seconds))
     return _TEMPLATE.substitute(
         tool=repr(tool.name).replace('"', ""),
         call=f"{judge.function}(model, {', '.join(arguments)})",
-        timeout=_HANG_SECONDS if seen.verdict == Verdict.TIMEOUT else _PATIENT_SECONDS,
+        timeout=hang_seconds if seen.verdict == Verdict.TIMEOUT else _PATIENT_SECONDS,
         memory=_LEAK_GIB if seen.verdict == Verdict.CRASH else _AMPLE_GIB,
         refusal=repr(None if seen.false_refusal else tool.reproducer.refusal_pattern),
         setup=indent("\n".join([PREAMBLE, source, UNPACK * ("unpack(" in case), case]), "    "),

@@ -87,7 +87,7 @@ def main(arguments: Namespace) -> int:
     bench.raise_if_failed()
     if bench.interrupted:
         return harvest.exit_status or exits.INTERRUPTED
-    _require_coverage(arguments, tools, counters, bool(harvest.findings))
+    _require_coverage(arguments, tools, counters, harvest)
     return harvest.exit_status
 
 
@@ -130,7 +130,7 @@ def _campaign(
 
 
 def _require_coverage(
-    arguments: Namespace, tools: Sequence[str], counters: Counter[str], found_any: bool
+    arguments: Namespace, tools: Sequence[str], counters: Counter[str], harvest: Harvest
 ) -> None:
     """A campaign that never reached what it was asked about must not pass for a clean one."""
     listed = arguments.ops if arguments.ops not in (None, "all", "gendice") else ""
@@ -144,14 +144,18 @@ def _require_coverage(
     )
     if is_empty:
         problem = f"no operator was compared on {scope} tool"
-    elif missed:
-        problem = f"never compared on {scope} tool: {', '.join(missed)}"
     elif idle:
         problem = f"no operator was compared on {' or '.join(idle)}"
+    elif missed:
+        problem = f"never compared on {scope} tool: {', '.join(missed)}"
     else:
         return
     problem += " (a tool refuses or fails, or the campaign was too short)"
-    if not found_any and (is_empty or set(focus) & set(missed)):
+    if not harvest.findings and (is_empty or set(focus) & set(missed)):
+        raise BadInput(problem)
+    # Another tool's known bugs do not explain why this one compared nothing.
+    accused = {finding["tool"] for finding in harvest.findings}
+    if harvest.exit_status == exits.CLEAN and not accused.issuperset(idle):
         raise BadInput(problem)
     complain(problem)
 

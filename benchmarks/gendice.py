@@ -30,7 +30,7 @@ from diffbench.graphs.metrics.outline import model_outline
 from diffbench.graphs.metrics.sampling import outlined
 from diffbench.graphs.metrics.tables import METRICS
 from diffbench.graphs.recipe import Recipe
-from diffbench.graphs.serde import to_model
+from diffbench.graphs.serde import passes_full_check, to_model
 from diffbench.graphs.settings import GENDICE
 
 SIZES = ((1, 30), (10, 10), (100, 100))
@@ -116,11 +116,7 @@ def validity(clone: Path, seconds: float) -> None:
         models = valid = 0
         while time.process_time() < end:
             models += 1
-            with contextlib.suppress(
-                onnx.checker.ValidationError, onnx.shape_inference.InferenceError
-            ):
-                onnx.checker.check_model(step(), full_check=True)
-                valid += 1
+            valid += passes_full_check(step())
         print(f"| {least} to {most} | {models:,} | {valid:,} |")
 
 

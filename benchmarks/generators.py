@@ -2,40 +2,21 @@
 
 import argparse
 import time
-from statistics import fmean
 
-import onnx
-
-from diffbench.graphs.ir import Graph
 from diffbench.graphs.judge import Judge
-from diffbench.graphs.serde import to_model
+from diffbench.graphs.metrics.corpus import Corpus
+from diffbench.graphs.metrics.outline import Outline
+from diffbench.graphs.serde import passes_full_check, to_model
 from diffbench.graphs.settings import operator_set
 from diffbench.graphs.strategies import STRATEGIES
 
 _WARM_UP = 200
 
 
-def path_lengths(graph: Graph) -> tuple[int, float]:
-    """The longest and the mean path from a leaf to a sink, in operators."""
-    # For each tensor: the paths that end in it, their total length, and the longest.
-    paths: dict[str, tuple[int, int, int]] = {}
-    for node in graph.nodes:
-        before = [paths.get(name, (1, 0, 0)) for name in node.inputs if name] or [(1, 0, 0)]
-        counts, totals, longest = zip(*before, strict=True)
-        after = sum(counts), sum(totals) + sum(counts), max(longest) + 1
-        paths.update(dict.fromkeys(node.outputs, after))
-    read = {name for node in graph.nodes for name in node.inputs}
-    counts, totals, longest = zip(*[paths[name] for name in paths.keys() - read], strict=True)
-    return max(longest), sum(totals) / sum(counts)
-
-
 def is_valid(judge: Judge) -> bool:
     graph = judge.case.graph
-    try:
-        onnx.checker.check_model(to_model(graph), full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        return False
-    return all(judge.expectation(index) for index in range(len(graph.outputs)))
+    outputs = range(len(graph.outputs))
+    return passes_full_check(to_model(graph)) and all(map(judge.expectation, outputs))
 
 
 def main() -> None:
@@ -52,7 +33,7 @@ def main() -> None:
 
     seconds = decided = 0.0
     nodes = elements = valid = 0
-    lengths = []
+    corpus = Corpus()
     for index in range(options.count):
         start = time.process_time()
         case = source.generate(index)
@@ -62,10 +43,10 @@ def main() -> None:
         elements += judge.elements
         valid += is_valid(judge)
         nodes += len(case.graph.nodes)
-        lengths.append(path_lengths(case.graph))
-    longest, mean = map(fmean, zip(*lengths, strict=True))
+        corpus.add(Outline(case.leaves, case.graph.nodes, shapes={}))
+    paths = corpus.metrics((), source.settings.max_inputs)
     print(f"{len(options.ops)} operators; {valid} of {options.count} models valid, shapes known")
-    print(f"{decided / elements:.1%} decided; MLP {longest:.2f}; ALP {mean:.2f}")
+    print(f"{decided / elements:.1%} decided; MLP {paths['MLP']:.2f}; ALP {paths['ALP']:.2f}")
     print(f"{1000 * seconds / nodes:.3f} ms of CPU a node")
 
 

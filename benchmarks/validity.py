@@ -32,7 +32,8 @@ def run(case: Case) -> list[Array]:
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(to_model(case.graph).SerializeToString(), options)
-    return list(session.run(None, dict(case.feeds)))
+    # Copies, because feeds are slices of a pool that every later model shares.
+    return list(session.run(None, {name: x.copy() for name, x in case.feeds.items()}))
 
 
 def outcome(judge: Judge) -> tuple[str, str]:

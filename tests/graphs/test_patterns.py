@@ -5,8 +5,9 @@ import numpy as np
 import onnx
 import pytest
 
-from diffbench.graphs.guidance.builder import GuidedBuilder, Rejected
+from diffbench.graphs.guidance.builder import GuidedBuilder
 from diffbench.graphs.guidance.coverage import Coverage
+from diffbench.graphs.guidance.flaws import Rejected
 from diffbench.graphs.judge import Judge
 from diffbench.graphs.judge.noise import Noise
 from diffbench.graphs.patterns import PATTERNS
@@ -17,6 +18,14 @@ from diffbench.graphs.settings import operator_set
 from diffbench.graphs.strategies import Guided
 
 SETTINGS = Guided.default_settings(operator_set("all"))
+# These patterns also need any one of several operators, such as this.
+CHOICES = {
+    "affine_batch_norm": ["Add"],
+    "quantized_binary": ["Add"],
+    "quantized_kernel": ["Relu"],
+    "quantized_move": ["Reshape"],
+    "shared_initializers": ["BatchNormalization"],
+}
 
 
 def planted(name, count, operators=SETTINGS.operators, opsets=(13, 18, 21), followed=False):
@@ -55,8 +64,9 @@ def test_a_pattern_can_be_planted_and_is_valid(name):
 
 @pytest.mark.parametrize("name", PATTERNS)
 def test_a_pattern_needs_no_operator_that_it_does_not_list(name):
-    listed = dict.fromkeys(PATTERNS[name].operators)
+    listed = dict.fromkeys([*PATTERNS[name].operators, *CHOICES.get(name, ())])
     cases = planted(name, 15, listed)
+    assert cases
     assert {node.op for case in cases for node in case.graph.nodes} <= listed.keys()
 
 

@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from diffbench.graphs.declaration import DECLARED, Call, Draft, Operator, output_types
 from diffbench.graphs.domains import ANY, Domain, leaf_values
 from diffbench.graphs.dtypes import INT64, NATIVE
-from diffbench.graphs.ir import Array, Case, DType, Graph, Node, Port, Shape, Tensor
+from diffbench.graphs.ir import Array, Case, DType, Graph, Node, Port, Shape, Tensor, trimmed
 from diffbench.graphs.schema import Schema, schema_of
 
 if TYPE_CHECKING:
@@ -219,8 +219,7 @@ class Builder:
     def emit(self, op: str, draft: Draft) -> list[Tensor]:
         """Append a node, drawn or written out by the caller, and return its outputs."""
         inputs, attrs, count = draft
-        while inputs and inputs[-1] is None:
-            inputs = inputs[:-1]
+        inputs = trimmed(inputs)
         operator, schema, keeps_type = _revision(op, self.opset)
         if keeps_type and count == len(inputs) == 1 and (only := inputs[0]):
             types = [(only.dtype, only.shape)]

@@ -80,13 +80,7 @@ def fits(port: Port, array: Array) -> bool:
 
 def broken_formula(case: Case) -> str:
     """How the inputs contradict a derived length. Exporters mislabel some, so this is allowed."""
-    lengths = {
-        symbol: length
-        for port in case.graph.inputs
-        if port.shape and port.name in case.feeds
-        for symbol, length in zip(port.shape, case.feeds[port.name].shape, strict=False)
-        if isinstance(symbol, str)
-    }
+    lengths = case.symbolic_lengths()
     _solve_formulas(lengths)
     for symbol, length in lengths.items():
         derived = formula(symbol)

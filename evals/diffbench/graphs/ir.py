@@ -1,12 +1,13 @@
 """Immutable graphs. Named tuples, because a generator makes tens of thousands a second."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from onnx import AttributeProto
 
+T = TypeVar("T")
 Array = NDArray[Any]
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
@@ -44,6 +45,13 @@ class Node(NamedTuple):
     outputs: tuple[str, ...]
     attrs: Attrs = NO_ATTRS
     domain: str = ""
+
+
+def trimmed(inputs: Sequence[T]) -> Sequence[T]:
+    """A node's inputs, as names or as tensors, without the omitted ones at the end."""
+    while inputs and not inputs[-1]:
+        inputs = inputs[:-1]
+    return inputs
 
 
 def reads(node: Node) -> list[str]:
@@ -97,3 +105,13 @@ class Case(NamedTuple):
     @property
     def leaves(self) -> dict[str, Array]:
         return {**self.graph.constants, **self.feeds}
+
+    def symbolic_lengths(self) -> dict[str, int]:
+        """The length that the feeds give each symbol."""
+        return {
+            symbol: length
+            for port in self.graph.inputs
+            if port.shape and port.name in self.feeds
+            for symbol, length in zip(port.shape, self.feeds[port.name].shape, strict=False)
+            if isinstance(symbol, str)
+        }

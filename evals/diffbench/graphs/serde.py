@@ -14,7 +14,7 @@ from diffbench.graphs.ir import Array, Graph, Node, Port
 # (location, offset, length) -> the bytes. The length is always given.
 ReadExternal = Callable[[str, int, int], bytes | memoryview]
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
+STANDARD_DOMAINS = ("", "ai.onnx")
 # Before IR version 4, every initializer also had to be an input.
 _OLDEST_IR_VERSION = 4
 _RAW_CODES = {dtype: TO_ONNX[dtype] for dtype in NATIVE}
@@ -107,13 +107,21 @@ def from_model(model: onnx.ModelProto, read_external: ReadExternal | None = None
             tuple(node.input),
             tuple(node.output),
             {a.name: attribute_value(a, read_external) for a in node.attribute},
-            "" if node.domain in _STANDARD_DOMAINS else node.domain,
+            "" if node.domain in STANDARD_DOMAINS else node.domain,
         )
         for node in (*sparse, *body.node)
     )
-    opset = next((i.version for i in model.opset_import if i.domain in _STANDARD_DOMAINS), 1)
+    opset = next((i.version for i in model.opset_import if i.domain in STANDARD_DOMAINS), 1)
     inputs, outputs = tuple(map(to_port, body.input)), tuple(map(to_port, body.output))
     return Graph(opset, inputs, constants, nodes, outputs)
+
+
+def passes_full_check(model: onnx.ModelProto | bytes) -> bool:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
 
 
 def nested_nodes(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:

@@ -121,14 +121,7 @@ class Ports:
 
     @cached_property
     def _lengths(self) -> dict[str, int]:
-        feeds = self._case.feeds
-        return {
-            symbol: length
-            for port in self._case.graph.inputs
-            if port.shape and port.name in feeds
-            for symbol, length in zip(port.shape, feeds[port.name].shape, strict=False)
-            if isinstance(symbol, str)
-        }
+        return self._case.symbolic_lengths()
 
     def input(self, name: str) -> Port:
         """A length stays symbolic if the tool could not have known it in the whole model."""

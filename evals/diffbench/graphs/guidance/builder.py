@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from enum import IntEnum
 from functools import cache
 from math import prod
 from random import Random
@@ -14,14 +13,15 @@ from numpy.typing import ArrayLike
 from diffbench.graphs.builder import ANY_RANK, Builder
 from diffbench.graphs.declaration import DECLARED, Call, Draft
 from diffbench.graphs.domains import ANY, Domain, leaf_values
-from diffbench.graphs.dtypes import FLOATS, INT64, LIMITS
+from diffbench.graphs.dtypes import FLOATS, INT64
 from diffbench.graphs.errors import Invalid, Unknown, Unspecified
 from diffbench.graphs.guidance.coverage import Coverage
+from diffbench.graphs.guidance.flaws import Flaw, Rejected, flaw_of
 from diffbench.graphs.guidance.specials import uniform, with_specials
 from diffbench.graphs.guidance.style import Style
 from diffbench.graphs.guidance.tracking import Tracked, track
 from diffbench.graphs.inference import checked_types
-from diffbench.graphs.ir import Array, Case, DType, Graph, Node, Port, Shape, Tensor
+from diffbench.graphs.ir import Array, Case, DType, Graph, Node, Port, Shape, Tensor, trimmed
 from diffbench.graphs.judge.noise import Noise
 from diffbench.graphs.settings import GeneratorSettings
 from diffbench.graphs.traits import DATA_DEPENDENT, Traits, node_traits
@@ -35,31 +35,10 @@ _LONG_LENGTHS = (7, 8, 8, 9, 15, 16, 16, 17, 31, 32, 33, 63, 64, 65)
 _LEAF_ELEMENTS = 400
 _REUSED_ELEMENTS = 2000
 _RESULT_ELEMENTS = 1 << 15
-# A few more products would overflow.
-_HUGE = 1e5
-# An error beyond this share of a tensor's range would hide a wrong result.
-_BLURRED = 0.1
-_MOSTLY_DECIDED = 0.9
 _RECENT = 12
 _DTYPE_WEIGHTS = {"float32": 18.0, "float64": 2.5, "float16": 2.5, "int32": 2.5, "int64": 2.5}
 # Their results hang on the shape or dtype of an input, and not on its values.
 _BLIND = frozenset(("Shape", "Size", "EyeLike", "CastLike", "ConstantOfShape"))
-
-
-class Flaw(IntEnum):
-    """Why a node is not kept, from the least serious."""
-
-    STALE = 1  # many earlier nodes had the same traits
-    NONE = 2
-    DULL = 3  # a result is flat, blurred, huge or a little undecided, so nothing should read it
-    UNDECIDED = 4
-    AVOIDED = 5
-    INVALID = 6
-
-
-class Rejected(Exception):
-    def __init__(self, flaw: Flaw) -> None:
-        self.flaw = flaw
 
 
 class Sourcing(NamedTuple):
@@ -104,6 +83,7 @@ class GuidedBuilder(Builder):
         self._twins: dict[tuple[DType, Shape, Domain], Tensor] = {}
 
     def weighted(self, options: Sequence[T], weights: Sequence[float]) -> T:
+        """Not `Random.choices`, whose results Python does not promise to keep."""
         left = self.random() * sum(weights)
         for option, weight in zip(options, weights, strict=True):
             left -= weight
@@ -255,8 +235,7 @@ class GuidedBuilder(Builder):
         An `inner` node is part of a pattern: its results are not offered to later draws.
         """
         inputs, attrs, count = draft
-        while inputs and inputs[-1] is None:
-            inputs = inputs[:-1]
+        inputs = trimmed(inputs)
         call = Call(DECLARED[op], self.schema_for(op), self.opset, attrs, count)
         names = tuple([x.name if x else "" for x in inputs])
         node = Node(op, names, tuple([self.name("t") for _ in range(count)]), attrs)
@@ -273,7 +252,7 @@ class GuidedBuilder(Builder):
         except (Invalid, Unspecified, Unknown) as error:
             raise Rejected(Flaw.INVALID) from error
         present = [x for x in operands if x]
-        flaws = [_flaw(y, present, op in _BLIND) for y in results]
+        flaws = [flaw_of(y, present, op in _BLIND) for y in results]
         if max(flaws) > max(tolerated, Flaw.NONE):
             raise Rejected(max(flaws))
         if inner and any(y.undecided for y in results):
@@ -405,21 +384,6 @@ class GuidedBuilder(Builder):
                 if axis == chosen or self.chance(0.2):
                     shape[axis] = f"n{length}"
         return Port(name, values.dtype, tuple(shape))
-
-
-def _flaw(y: Tracked, inputs: Sequence[Tracked], blind: bool) -> Flaw:
-    if y.undecided:
-        return Flaw.DULL if y.undecided <= (1 - _MOSTLY_DECIDED) * y.value.size else Flaw.UNDECIDED
-    if not y.finite and all(x.finite for x in inputs):
-        return Flaw.DULL
-    if y.flat and not blind:
-        return Flaw.DULL
-    if y.dtype in FLOATS:
-        spread = y.high - y.low if y.value.size > 1 else y.scale
-        huge = y.scale > min(_HUGE, LIMITS[y.dtype].largest / 16)
-        if y.error > _BLURRED * spread or (huge and all(y.scale > x.scale for x in inputs)):
-            return Flaw.DULL
-    return Flaw.NONE
 
 
 @cache

@@ -12,9 +12,8 @@ from diffbench.graphs.errors import Unspecified
 from diffbench.graphs.inference import infer
 from diffbench.graphs.ir import Case, Node, captured
 from diffbench.graphs.judge import Judge
-from diffbench.graphs.serde import attribute_value, to_port
+from diffbench.graphs.serde import STANDARD_DOMAINS, attribute_value, to_port
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
 # Inference copies the model twice, and reads the values of nothing longer than a list of lengths.
 _LARGEST_READ = 1024
 # Inference makes these up for lengths that it cannot work out, and numbers them as it goes.
@@ -52,7 +51,7 @@ def model_outline(model: onnx.ModelProto, glue: re.Pattern[str], constant_nodes:
     for node in body.node:
         outer = (name for a in node.attribute if a.g.output or a.graphs for name in captured(a))
         inputs = (*node.input, *dict.fromkeys(outer))
-        op = node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+        op = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
         # Protobuf hands over a string that it cannot decode as bytes.
         texts = (node.op_type, node.name, *(attribute.name for attribute in node.attribute))
         if not all(isinstance(text, str) for text in texts):

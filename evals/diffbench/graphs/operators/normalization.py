@@ -14,7 +14,7 @@ from diffbench.graphs.errors import require
 from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.ir import Array, DType, Shape, Tensor
 from diffbench.graphs.rules.batches import draw_batch, draw_divisor
-from diffbench.graphs.rules.draws import broadcasting_to
+from diffbench.graphs.rules.draws import broadcasting_to, spelled
 from diffbench.graphs.rules.moments import Axes, Moments, moment_errors, moments
 from diffbench.graphs.rules.precision import SINGLE, Precision, coarsest, float_type, in_epsilons
 from diffbench.graphs.rules.shapes import checked_axes, checked_axis, require_broadcasts_to
@@ -333,7 +333,7 @@ def _draw_mvn(b: Builder) -> Draft:
         # A single element has no variance to divide by.
         if all(x.shape[axis] == 1 for axis in axes):
             axes = list(range(x.rank))
-        attrs["axes"] = tuple([b.spell_axis(axis, x.rank) for axis in axes])
+        attrs["axes"] = spelled(b, axes, x.rank)
     return Draft((x,), attrs)
 
 

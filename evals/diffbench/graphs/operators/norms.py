@@ -12,6 +12,7 @@ from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.ir import Array, Shape, Tensor
 from diffbench.graphs.rules import rounding
 from diffbench.graphs.rules.batches import draw_batch
+from diffbench.graphs.rules.reach import along_axis
 from diffbench.graphs.rules.shapes import checked_axis
 
 
@@ -50,7 +51,7 @@ declare(
     shape=_lp_shape,
     meaning=_lp,
     error=_lp_error,
-    reach=lambda call, masks, values: masks[0].any(call["axis"], keepdims=True),
+    reach=along_axis,
     since=1,
 )
 

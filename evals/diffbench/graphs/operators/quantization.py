@@ -24,7 +24,7 @@ from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.ir import Array, DType, Shape, Tensor
 from diffbench.graphs.rules import rounding
 from diffbench.graphs.rules.minifloats import open_in_minifloat, to_minifloat
-from diffbench.graphs.rules.shapes import checked_axis
+from diffbench.graphs.rules.shapes import checked_axis, with_length
 
 # With leaves of about 3, the small scales saturate 8 bits and the large ones do not.
 _SCALES = Domain(1 / 128, 1 / 2)
@@ -97,7 +97,7 @@ def _draw_dequantize(b: Builder) -> Draft:
 
 
 def _blocked(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], -(-shape[axis] // size), *shape[axis + 1 :])
+    return with_length(shape, axis, -(-shape[axis] // size))
 
 
 def _per_tensor(shape: Shape) -> bool:

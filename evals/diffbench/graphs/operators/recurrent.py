@@ -17,6 +17,7 @@ from diffbench.graphs.domains import Domain
 from diffbench.graphs.errors import Unspecified, require
 from diffbench.graphs.ir import Array, Shape, Tensor
 from diffbench.graphs.rules.batches import affordable
+from diffbench.graphs.rules.functions import sigmoid
 from diffbench.graphs.rules.precision import SINGLE, coarsest, in_epsilons
 from diffbench.graphs.rules.rounding import growth
 
@@ -37,7 +38,7 @@ class Activation(NamedTuple):
 _ACTIVATIONS = {
     "Relu": Activation(lambda x: np.maximum(x, 0)),
     "Tanh": Activation(np.tanh),
-    "Sigmoid": Activation(lambda x: 1 / (1 + np.exp(-x))),
+    "Sigmoid": Activation(sigmoid),
     "Softsign": Activation(lambda x: x / (1 + np.abs(x))),
     "Softplus": Activation(lambda x: np.logaddexp(x, 0)),
     "LeakyRelu": Activation(lambda x, a: np.where(x < 0, a * x, x), (0.01,)),

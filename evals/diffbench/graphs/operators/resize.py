@@ -14,6 +14,7 @@ from diffbench.graphs.errors import Unspecified, require
 from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.ir import Array, Shape, Tensor
 from diffbench.graphs.rules import rounding
+from diffbench.graphs.rules.draws import spelled
 from diffbench.graphs.rules.precision import SINGLE, coarsest, in_epsilons
 from diffbench.graphs.rules.reach import everywhere
 from diffbench.graphs.rules.resampling import CROP, NEAREST, Stretch, Taps, resize_taps
@@ -89,7 +90,7 @@ def _draw(b: Builder) -> Draft:
     listed = list(range(rank))
     if b.has("axes") and b.chance(0.4):
         listed = b.sample(changed, len(changed))
-        attrs["axes"] = tuple([b.spell_axis(axis, rank) for axis in listed])
+        attrs["axes"] = spelled(b, listed, rank)
     scales = _draw_scales(b, shape, changed, 2 if transform == "align_corners" else 1)
     widths = [shape[axis] * scales[axis] for axis in listed]
     absent = b.constant([], FLOAT32) if b.opset < _OPTIONAL_INPUTS else None

@@ -18,7 +18,7 @@ from diffbench.graphs.rules import rounding
 from diffbench.graphs.rules.batches import affordable
 from diffbench.graphs.rules.precision import coarsest, in_epsilons
 from diffbench.graphs.rules.resampling import cubic_kernel, is_short, linear_kernel
-from diffbench.graphs.rules.shapes import known_list
+from diffbench.graphs.rules.shapes import known_ints
 
 # From this opset, GridSample takes any number of spatial axes, and its modes lose their "bi".
 _ANY_RANK = 20
@@ -185,7 +185,7 @@ def _draw_affine_grid(b: Builder) -> Draft:
 
 
 def _affine_grid_shape(call: Call, theta: Tensor, size: Tensor) -> Shape:
-    target = known_list(size).tolist()
+    target = known_ints(size)
     count = len(target) - 2
     require(count in (2, 3) and min(target) >= 0, "size must describe an image or a volume")
     require(theta.shape == (target[0], count, count + 1), "theta does not suit the size")

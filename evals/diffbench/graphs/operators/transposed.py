@@ -13,7 +13,7 @@ from diffbench.graphs.estimate import Estimate
 from diffbench.graphs.ir import Array, Shape, Tensor
 from diffbench.graphs.rules import rounding
 from diffbench.graphs.rules.batches import affordable, draw_divisor
-from diffbench.graphs.rules.shapes import known_list
+from diffbench.graphs.rules.shapes import known_ints
 from diffbench.graphs.rules.windows import (
     MAX_TAPS,
     PADDINGS,
@@ -202,7 +202,7 @@ def _unpool_shape(call: Call, x: Tensor, indices: Tensor, wanted: Tensor | None 
     require(indices.shape == x.shape, "each element needs one index")
     if wanted is None:
         return _pooled_from(call, x.shape)
-    shape = tuple(known_list(wanted).tolist())
+    shape = tuple(known_ints(wanted))
     require(len(shape) == x.rank and min(shape) >= 0, "output_shape does not suit the input")
     return shape
 

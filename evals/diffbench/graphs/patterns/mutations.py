@@ -15,6 +15,7 @@ from diffbench.graphs.declaration import DECLARED, Draft
 from diffbench.graphs.domains import NONZERO, leaf_values
 from diffbench.graphs.dtypes import FLOATS, TO_ONNX
 from diffbench.graphs.ir import Array, Tensor
+from diffbench.graphs.rules.draws import spelled
 
 if TYPE_CHECKING:
     from diffbench.graphs.patterns.planter import Planter
@@ -116,7 +117,7 @@ def _other_axis(p: Planter, op: str, draft: Draft) -> Variant:
     if not x or not x.rank:
         return None
     count = b.choice((1, 1, b.integer(1, x.rank)))
-    axes = tuple([b.spell_axis(axis, x.rank) for axis in b.sample(range(x.rank), count)])
+    axes = spelled(b, b.sample(range(x.rank), count), x.rank)
     schema = b.schema_for(op)
     perm = tuple(b.sample(range(x.rank), x.rank))
     for name, value in (("axis", axes[0]), ("axes", axes), ("perm", perm)):

@@ -12,7 +12,8 @@ from diffbench.graphs.builder import ANY_RANK
 from diffbench.graphs.declaration import DECLARED, Draft
 from diffbench.graphs.domains import ANY, Domain
 from diffbench.graphs.dtypes import FLOATS, INT64
-from diffbench.graphs.guidance.builder import Flaw, GuidedBuilder, Rejected, Sourcing
+from diffbench.graphs.guidance.builder import GuidedBuilder, Sourcing
+from diffbench.graphs.guidance.flaws import Flaw, Rejected
 from diffbench.graphs.ir import DType, Graph, Port, Shape, Tensor
 from diffbench.graphs.patterns.mutations import MUTATIONS
 from diffbench.graphs.serde import to_model

@@ -36,6 +36,12 @@ def with_attribute(case: Case, position: int, name: str, value: Any) -> Case:
     return with_node(case, position, node._replace(attrs={**node.attrs, name: value}))
 
 
+def without_attribute(case: Case, position: int, name: str) -> Case:
+    node = case.graph.nodes[position]
+    attrs = {key: value for key, value in node.attrs.items() if key != name}
+    return with_node(case, position, node._replace(attrs=attrs))
+
+
 def with_values(case: Case, arrays: Mapping[str, Array]) -> Case:
     """Other values, of any dtype and shape, in existing leaves."""
     graph = case.graph

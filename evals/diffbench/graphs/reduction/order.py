@@ -13,7 +13,6 @@ from diffbench.graphs.ir import Array, DType, Node
 from diffbench.graphs.reduction.specimen import Specimen
 from diffbench.graphs.traits import ORDINARY_OPSET
 
-PLAIN_OPSET = ORDINARY_OPSET
 # Where a failure needs some node but no particular one, it ends up with the first that will do.
 STAND_INS = ("Identity", "Neg")
 # Any other dtype comes after these.
@@ -39,7 +38,7 @@ def _sort_key(specimen: Specimen) -> Iterator[Any]:
     yield len(nodes)
     yield sum(_rank(node.op, STAND_INS) for node in nodes)
     # Above the traits, since a newer opset may spell the same node with more operands.
-    yield abs(graph.opset - PLAIN_OPSET)
+    yield abs(graph.opset - ORDINARY_OPSET)
     # Also above them, so that no report rests on a model that bends the text.
     yield sum(
         schema.input(index).scalar and specimen.values[name].ndim > 0

@@ -14,6 +14,7 @@ from diffbench.graphs.judge import Judge
 from diffbench.graphs.reduction.drafting import shapes_of
 from diffbench.graphs.reduction.order import is_simpler
 from diffbench.graphs.reduction.specimen import Specimen
+from diffbench.graphs.serde import passes_full_check
 from diffbench.graphs.surgery import Ports, without_weights
 
 Ending = Literal["minimal", "budget", "stopped"]
@@ -78,7 +79,7 @@ class Problem:
             return False
         self._seen.add(fingerprint)
         judge = Judge(case)
-        if not _passes_full_check(model) or judge.invalid or self._has_new_unknowns(judge):
+        if not passes_full_check(model) or judge.invalid or self._has_new_unknowns(judge):
             return False
         if self.trials >= self._budget:
             raise Ended("budget")
@@ -144,11 +145,3 @@ def _fingerprint(model: onnx.ModelProto, case: Case) -> bytes:
         if isinstance(x, np.ndarray):
             digest.update(str(x.shape).encode() + x.tobytes())
     return digest.digest()
-
-
-def _passes_full_check(model: onnx.ModelProto) -> bool:
-    try:
-        onnx.checker.check_model(model, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        return False
-    return True

@@ -17,6 +17,7 @@ from diffbench.graphs.reduction.drafting import (
     with_attribute,
     with_node,
     with_values,
+    without_attribute,
 )
 from diffbench.graphs.reduction.specimen import Specimen
 from diffbench.graphs.traits import DTYPE_ATTRIBUTES
@@ -78,8 +79,7 @@ def _repairs(draft: Case, parent: Specimen, position: int) -> Iterator[Case]:
     if len(node.outputs) > 1:
         yield with_node(draft, position, node._replace(outputs=node.outputs[:1]))
     for name in node.attrs:
-        attrs = {key: value for key, value in node.attrs.items() if key != name}
-        yield with_node(draft, position, node._replace(attrs=attrs))
+        yield without_attribute(draft, position, name)
 
     leaves = draft.leaves
     data = {name: leaves[name] for name in node.inputs if name in parent.data}

@@ -1,4 +1,4 @@
-"""Functions that NumPy lacks."""
+"""Functions that NumPy lacks. SciPy takes longer to load than this package, so only erf uses it."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ from diffbench.graphs.ir import Array
 
 
 def erf(x: Array) -> Any:
-    # Imported late: SciPy takes longer to load than the rest of this package.
     import scipy.special
 
     return scipy.special.erf(x.astype(np.float64, copy=False))

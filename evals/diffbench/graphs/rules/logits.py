@@ -18,6 +18,7 @@ def row_max(x: Array, axes: tuple[int, ...]) -> Any:
 
 
 def softmax(x: Array, axes: tuple[int, ...]) -> Any:
+    # SciPy's is slow to load, and fails on an empty row.
     weights = np.exp(x - row_max(x, axes))
     return weights / weights.sum(axes, keepdims=True)
 

@@ -20,6 +20,7 @@ def broadcast_shape(call: Call, first: Tensor, *others: Tensor) -> Shape:
 
 
 def try_broadcast(a: Shape, b: Shape) -> Shape | None:
+    # np.broadcast_shapes takes four times as long, and a draw asks this of many tensors.
     if a == b:
         return a
     if len(a) < len(b):

@@ -6,7 +6,7 @@ from random import Random
 
 from diffbench.graphs.builder import Builder
 from diffbench.graphs.strategies.blind import BlindBuilder
-from diffbench.graphs.strategies.building import Building, draw_plan, model_rng
+from diffbench.graphs.strategies.building import Building, draw_plan
 from diffbench.graphs.strategies.persistence import NotYet
 
 # How many nodes one call may throw away before the caller gets a turn: some tens of milliseconds.
@@ -24,7 +24,7 @@ class _Baseline(Building):
     def build(self, index: int) -> Builder:
         """Raises NotYet. The model does not depend on how often the search was suspended."""
         if self._unfinished is None or self._unfinished[0] != index:
-            self._unfinished = index, self._search(model_rng(self.seed, index))
+            self._unfinished = index, self._search(self.rng(index))
         wasted = 0
         try:
             while wasted < _STRETCH:

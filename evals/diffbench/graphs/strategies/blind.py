@@ -17,7 +17,7 @@ from diffbench.graphs.declaration import DECLARED, Call, Draft
 from diffbench.graphs.domains import ANY, Domain, leaf_values
 from diffbench.graphs.errors import Invalid, Unknown, Unspecified, require
 from diffbench.graphs.inference import checked_types
-from diffbench.graphs.ir import DType, Node, Shape, Tensor
+from diffbench.graphs.ir import DType, Node, Shape, Tensor, trimmed
 from diffbench.graphs.judge import judge_node
 from diffbench.graphs.settings import GeneratorSettings
 from diffbench.graphs.strategies.building import DiceBuilder
@@ -71,9 +71,7 @@ class BlindBuilder(Builder):
     def attempt(self, sketch: Sketch) -> bool:
         """Append the node if it is valid. Otherwise the graph stays as it was."""
         feeds, constants, reusable = len(self.feeds), len(self.constants), len(self.reusable)
-        inputs = [decoy and self._operand(decoy, sketch) for decoy in sketch.draft.inputs]
-        while inputs and inputs[-1] is None:
-            inputs.pop()
+        inputs = trimmed([decoy and self._operand(decoy, sketch) for decoy in sketch.draft.inputs])
         try:
             self._check(sketch, inputs)
         except (Invalid, Unspecified, Unknown):

@@ -26,10 +26,6 @@ class Building(Strategy):
         return self.build(index).finish()
 
 
-def model_rng(seed: int, index: int) -> Random:
-    return Random(f"{seed}/{index}")
-
-
 def draw_plan(settings: GeneratorSettings, rng: Random) -> tuple[int, tuple[str, ...], int]:
     """An opset, the operators that it has, and a number of nodes."""
     opset, operators = settings.menus[int(rng.random() * len(settings.menus))]

@@ -3,12 +3,12 @@
 from diffbench.graphs.builder import Builder
 from diffbench.graphs.ir import Case
 from diffbench.graphs.settings import GeneratorSettings
-from diffbench.graphs.strategies.building import Building, DiceBuilder, draw_plan, model_rng
+from diffbench.graphs.strategies.building import Building, DiceBuilder, draw_plan
 
 
 class Dice(Building):
     def build(self, index: int) -> Builder:
-        rng = model_rng(self.seed, index)
+        rng = self.rng(index)
         opset, operators, size = draw_plan(self.settings, rng)
         builder = DiceBuilder(self.settings, opset, rng)
         for _ in range(size):

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from random import Random
 from typing import Any
 
 import numpy as np
 
 from diffbench.graphs.dtypes import NATIVE
-from diffbench.graphs.guidance.builder import Flaw, GuidedBuilder, Rejected, Sourcing
+from diffbench.graphs.guidance.builder import GuidedBuilder, Sourcing
 from diffbench.graphs.guidance.coverage import Coverage
+from diffbench.graphs.guidance.flaws import Flaw, Rejected
 from diffbench.graphs.guidance.menus import Menu, Menus
 from diffbench.graphs.guidance.style import PLAIN, STYLES
 from diffbench.graphs.ir import Case, Tensor
@@ -51,7 +51,7 @@ class Guided(Strategy):
         self._noise = Noise()
 
     def generate(self, index: int) -> Case:
-        rng = Random(f"{self.seed}/{index}")
+        rng = self.rng(index)
         menu, featured = self._menus.draw(rng)
         b = GuidedBuilder(self.settings, menu.opset, rng, self._coverage, self.avoided, self._noise)
         b.style = b.weighted(*zip(*STYLES, strict=True))

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from random import Random
 from typing import Any
 
 from diffbench.graphs.ir import Case
@@ -39,6 +40,10 @@ class Strategy(ABC):
     @abstractmethod
     def generate(self, index: int) -> Case:
         """The same seed, calls and answers from `avoided` give the same models on any machine."""
+
+    def rng(self, index: int) -> Random:
+        """A stream for each model, so that no model depends on how much another drew."""
+        return Random(f"{self.seed}/{index}")
 
     def avoid_pattern(self, operators: frozenset[str]) -> None:
         """From now on, rarely plant a pattern that holds all of these operator types."""

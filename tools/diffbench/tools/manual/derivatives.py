@@ -9,7 +9,7 @@ from diffbench.tools.manual import geometry, lstm
 
 
 def _softmax(x: Array) -> Array:
-    """Over the first axis: the gradient of log-sum-exp."""
+    """Over the first axis: the gradient of log-sum-exp. On short vectors SciPy's is slower."""
     terms = np.exp(x - x.max(0))
     terms /= terms.sum(0)
     return terms

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from diffbench.graphs.ir import Case
-from diffbench.graphs.reduction.drafting import draws, with_attribute, with_node
+from diffbench.graphs.reduction.drafting import draws, with_attribute, without_attribute
 from diffbench.graphs.reduction.order import word_place
 from diffbench.graphs.reduction.repairs import repaired
 from diffbench.graphs.reduction.specimen import Edit, Specimen
@@ -32,10 +32,7 @@ def _is_default(value: object, default: object) -> bool:
 
 
 def _without(specimen: Specimen, position: int, name: str) -> Iterator[Case]:
-    node = specimen.graph.nodes[position]
-    attrs = {key: value for key, value in node.attrs.items() if key != name}
-    draft = with_node(specimen.case, position, node._replace(attrs=attrs))
-    yield from repaired(draft, specimen, position)
+    yield from repaired(without_attribute(specimen.case, position, name), specimen, position)
 
 
 def change_words(specimen: Specimen) -> Iterator[Edit]:

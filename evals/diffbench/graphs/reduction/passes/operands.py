@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from diffbench.graphs.ir import Case
+from diffbench.graphs.ir import Case, trimmed
 from diffbench.graphs.reduction.drafting import with_node
 from diffbench.graphs.reduction.repairs import numbers_of, repaired
 from diffbench.graphs.reduction.specimen import Edit, Specimen
@@ -26,9 +26,7 @@ def drop_operands(specimen: Specimen) -> Iterator[Edit]:
 
 
 def _with_inputs(specimen: Specimen, position: int, inputs: tuple[str, ...]) -> Iterator[Case]:
-    while inputs and not inputs[-1]:
-        inputs = inputs[:-1]
-    node = specimen.graph.nodes[position]._replace(inputs=inputs)
+    node = specimen.graph.nodes[position]._replace(inputs=tuple(trimmed(inputs)))
     yield from repaired(with_node(specimen.case, position, node), specimen, position)
 
 

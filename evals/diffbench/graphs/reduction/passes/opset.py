@@ -5,22 +5,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from diffbench.graphs.dtypes import INT64
-from diffbench.graphs.ir import Case
+from diffbench.graphs.ir import Case, trimmed
 from diffbench.graphs.reduction.drafting import fresh_name, with_graph, with_leaf, with_node
-from diffbench.graphs.reduction.order import PLAIN_OPSET
 from diffbench.graphs.reduction.passes.attributes import vocabulary
 from diffbench.graphs.reduction.specimen import Edit, Specimen
 from diffbench.graphs.schema import Schema, schema_of
+from diffbench.graphs.traits import ORDINARY_OPSET
 
 
 def raise_opset(specimen: Specimen) -> Iterator[Edit]:
     """The newest opset, then the last one before each revision of an operator."""
     graph = specimen.graph
-    if len(specimen.editable) < len(graph.nodes) or graph.opset == PLAIN_OPSET:
+    if len(specimen.editable) < len(graph.nodes) or graph.opset == ORDINARY_OPSET:
         return
     ops = {node.op for node in graph.nodes}
-    for opset in range(PLAIN_OPSET, min(graph.opset, PLAIN_OPSET - 1), -1):
-        if opset == PLAIN_OPSET or _versions(ops, opset) != _versions(ops, opset + 1):
+    for opset in range(ORDINARY_OPSET, min(graph.opset, ORDINARY_OPSET - 1), -1):
+        if opset == ORDINARY_OPSET or _versions(ops, opset) != _versions(ops, opset + 1):
             yield Edit(opset, _moved(specimen, opset))
 
 
@@ -59,11 +59,10 @@ def _respelled(draft: Case, specimen: Specimen, position: int, schema: Schema, r
             )
             inputs[slots.index(name)] = leaf = fresh_name(draft, name)
             draft = with_leaf(draft, leaf, array.astype(dtype), constant=True)
-    while inputs and not inputs[-1]:
-        inputs.pop()
-    if "num_outputs" in schema.attributes and len(inputs) == 1:
+    given = tuple(trimmed(inputs))
+    if "num_outputs" in schema.attributes and len(given) == 1:
         attrs["num_outputs"] = len(node.outputs)
-    return with_node(draft, position, node._replace(inputs=tuple(inputs), attrs=attrs))
+    return with_node(draft, position, node._replace(inputs=given, attrs=attrs))
 
 
 def _reworded(op: str, opset: int, name: str, value: object) -> object:

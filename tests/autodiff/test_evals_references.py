@@ -164,20 +164,8 @@ def test_ba(rotated):
     assert_allclose(objective["w_err"]["element"].values, 1 - argument["w"] ** 2)
     slopes = differences(reprojection, argument, "cam", "x", "w")
     assert_allclose(jacobian["vals"].values, [*slopes.flat, -2 * argument["w"]], atol=1e-5)
-    assert list(jacobian["cols"].values[9:]) == [
-        9,
-        10,
-        33,
-        34,
-        35,
-        54,
-        *range(11),
-        33,
-        34,
-        35,
-        54,
-        93,
-    ]
+    columns = [*range(11), 33, 34, 35, 54]
+    assert list(jacobian["cols"].values) == [*columns, *columns, 93]
     assert list(jacobian["rows"].values[[0, 1, 29, 30]]) == [0, 15, 435, 1240]
 
 

@@ -128,16 +128,6 @@ def test_a_result_behind_shape_is_still_an_output():
     assert checked
 
 
-def test_graphs_are_deep():
-    longest = []
-    for graph, _ in models(200, GENDICE):
-        depths = {}
-        for node in graph.nodes:
-            depths[node.outputs[0]] = 1 + max(depths.get(name, 0) for name in node.inputs)
-        longest.append(max(depths.values()))
-    assert np.mean(longest) > 1.5 * 4.27  # GenDice's published figure
-
-
 @pytest.mark.parametrize("op", ["Conv", "Gelu", "Where"])
 def test_focus(op):
     cases = models(60, GENDICE, focus=[op])

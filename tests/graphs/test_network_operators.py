@@ -3,11 +3,10 @@
 from collections import defaultdict
 
 import numpy as np
-import onnxruntime
 import pytest
+from benchmarks.validity import run
 
 from diffbench.graphs.judge import Judge
-from diffbench.graphs.serde import to_model
 from diffbench.graphs.settings import GeneratorSettings
 from diffbench.graphs.strategies.dice import generate
 
@@ -40,17 +39,10 @@ def runtime_is_wrong(case):
 
 
 def runtime_results(operator):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
     results = []
     for case in drawn(operator, 40):
         try:
-            session = onnxruntime.InferenceSession(
-                to_model(case.graph).SerializeToString(), options
-            )
-            outputs = session.run(None, {name: x.copy() for name, x in case.feeds.items()})
+            outputs = run(case)
         except Exception:  # It lacks many ranks and modes, and its errors share no narrower base.
             continue
         if not runtime_is_wrong(case):

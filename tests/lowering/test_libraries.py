@@ -223,3 +223,14 @@ class TestJax(Library):
     other_mode = "eager"
     cases_per_operator = 1
     lacks = frozenset({"AffineGrid", "GridSample"})
+
+    @pytest.mark.parametrize("mode", ["eager", "compiled"])
+    def test_a_failure_in_the_backward_pass_names_its_node(self, tool, mode):
+        """JAX rebuilds the forward pass's frames for its traceback, without their globals."""
+        model = """g (float[1,1,4,4] x) => (float[1,1,2,2] z) {
+            r = Neg(x)  y = MaxPool<kernel_shape = [2, 2], dilations = [2, 2]>(r)  z = Neg(y)
+        }"""
+        x, seed = np.ones((1, 1, 4, 4), np.float32), np.ones((1, 1, 2, 2), np.float32)
+        request = {"inputs": {"x": x}, "cotangents": {"z": seed}, "wrt": ["x"]}
+        verdict, failure = tool.failure(model, request, function="gradient", mode=mode)
+        assert (verdict, failure.node) == (Verdict.UNSUPPORTED, "y")

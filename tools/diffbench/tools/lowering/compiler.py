@@ -155,9 +155,6 @@ class LoweringCompiler(Compiler):
         return _Function(self, job, "tangent", wrt, of)
 
     def node(self, error: BaseException, job: Job) -> str:
-        for frame in origins.frames(error):
-            if frame.f_code.co_filename == _FILE:
-                return str(frame.f_globals["labels"][(frame.f_lineno or 1) - 1])
         return str(getattr(error, "node_label", ""))
 
 
@@ -171,26 +168,6 @@ def _refusing() -> Iterator[None]:
         yield
     except NotLowered as error:
         raise StageFailed("import", error) from None
-
-
-@contextmanager
-def _owning_up(source: str) -> Iterator[None]:
-    """An unknown name is ours only if `source` has it, as when it was written for another release.
-
-    The libraries' derivative rules and generated code fail in the same words.
-    """
-    from diffbench.backends.job import StageFailed
-    from diffbench.tools.lowering.node import NotLowered
-
-    try:
-        yield
-    except StageFailed as failed:
-        unknown = _UNKNOWN_NAME.search(f"{type(failed.error).__name__}: {failed.error}")
-        if not unknown or unknown[1] not in re.findall(r"\w+", source):
-            raise
-        refusal = NotLowered(f"this release does not know {unknown[1]}")
-        refusal.__cause__ = failed.error
-        raise StageFailed(failed.stage, refusal) from None
 
 
 class _Function:
@@ -208,7 +185,7 @@ class _Function:
         self._is_compiled = compiler.mode(job.settings) == COMPILED
         self._fixed: frozenset[str] = frozenset()
         self._key: object = None
-        self._source = ""
+        self._program: Program
         self._scope: dict[str, Any] = {}
         self._function: Callable[..., Any]
 
@@ -220,13 +197,35 @@ class _Function:
         arguments = [list(map(self._scope["tensor"], given.values())) for given in (feeds, seeds)]
         if is_new and self._is_compiled:
             stage = "compile" if self._name == "run" else "differentiate"
-            with _owning_up(self._source), self._compiler.compiling(), self._job.stage(stage):
+            with self._compiler.compiling(), self._stage(stage):
                 self._compiler.wait(self._function(*arguments))
         self._key = self._key_of(feeds)
-        with _owning_up(self._source), self._job.stage(self._name):
+        with self._stage(self._name):
             results = self._function(*arguments)
             self._compiler.wait(results)
         return list(map(self._scope["array"], results))
+
+    @contextmanager
+    def _stage(self, name: str) -> Iterator[None]:
+        """Adds the node to a failure, and takes the blame for a name that this release lacks."""
+        from diffbench.backends.job import StageFailed
+        from diffbench.tools.lowering.node import NotLowered
+
+        try:
+            with self._job.stage(name):
+                yield
+        except StageFailed as failed:
+            error, program = failed.error, self._program
+            # JAX rebuilds the frames of a forward pass with only their files and lines.
+            lines = (f.f_lineno for f in origins.frames(error) if f.f_code.co_filename == _FILE)
+            label = next((program.labels[line - 1] for line in lines if line), "")
+            # A library's derivative rules and generated code fail in the same words as our source.
+            unknown = _UNKNOWN_NAME.search(f"{type(error).__name__}: {error}")
+            ours = re.findall(r"\w+", program.source + self._compiler.derivative_source)
+            if unknown and unknown[1] in ours:
+                error = NotLowered(f"this release does not know {unknown[1]}")
+            vars(error)["node_label"] = label
+            raise StageFailed(name, error) from None
 
     def _key_of(self, feeds: dict[str, Any]) -> object:
         shapes = [getattr(value, "shape", None) for value in feeds.values()]
@@ -245,14 +244,14 @@ class _Function:
 
     def _load(self, program: Program) -> None:
         compiler, model = self._compiler, self._job.model
-        self._source = program.source + compiler.derivative_source
+        self._program = program
         # Fresh code for each model: torch.compile gives up on code that it has often compiled.
-        scope = self._scope = {"__name__": "lowered", "labels": program.labels}
+        scope = self._scope = {"__name__": "lowered"}
         setup = compiler.setup(self._is_compiled)
         exec("\n".join([_IMPORTS, setup, _PART, compiler.derivative_source]), scope)
         exec(compile(program.source, _FILE, "exec"), scope)
         compiler.start(self._is_compiled)
-        with self._job.stage("import"):
+        with self._stage("import"):
             forward = scope["lowered"](model)
         if self._name == "run":
             compiled = scope["compiled"](forward)

@@ -69,7 +69,7 @@ def test_external_data_that_cannot_be_used(cli, write_model, location, cause):
         (["generate", "--pick-rate", "2"], "between 0 and 1"),
         (["runs", "--db", "absent/store.db"], "cannot open the store"),
         (["recheck"], "no such folder"),
-        (["serve", "tool", "manual", "--listen", "0.0.0.0:0"], "only a loopback address"),
+        (["serve", "tool", "manual", "--listen", "0.0.0.0:0"], "without a token"),
     ],
 )
 def test_bad_usage(cli, arguments, cause):

@@ -34,7 +34,7 @@ def test_a_slip_inside_the_library_is_no_refusal(library, is_refusal):
         def start(self, is_compiled):
             pass
 
-    compiler, job = StandIn("cpu"), Job(MODEL, "", {"mode": "eager"}, lambda *stage: None)
+    compiler, job = StandIn("cpu"), Job(MODEL, "", {"mode": "eager"})
     with pytest.raises(StageFailed) as caught:
         compiler.build(job)({"x": np.ones(2, np.float32)})
     error = caught.value.error

@@ -39,6 +39,7 @@ class Job:
         content: bytes | str,
         data_directory: str,
         settings: Settings,
+        is_isolated: bool = True,
         mark: Callable[[str, bool], None] = lambda stage, is_running: None,
     ) -> None:
         """`content` is a model or its path. `mark` is told as each stage starts and ends."""
@@ -46,6 +47,8 @@ class Job:
         self.serialized = content if isinstance(content, bytes) else Path(content).read_bytes()
         self.data_directory = data_directory
         self.settings = settings
+        # If so, it must owe nothing to the work on other models.
+        self.is_isolated = is_isolated
         self.timings: list[tuple[str, int]] = []
         # Those of the latest run.
         self.feeds: dict[str, Any] | None = None

@@ -93,6 +93,7 @@ class Supervisor(Tool):
             content if isinstance(content, bytes) else str(content.absolute()),
             str(module.onnx.data_directory.absolute()),
             dict(module.settings),
+            module.isolated,
         )
         limit = module.memory_limit_bytes if module.memory_limit_bytes > 0 else self._memory_limit
         model = _CompiledModel(self._pool, definition, module.isolated, limit)

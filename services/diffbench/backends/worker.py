@@ -30,7 +30,7 @@ _MAX_MESSAGE_CHARACTERS = 4000
 _MAX_DETAIL_CHARACTERS = 16000
 
 # The arguments of a Job.
-_Definition = tuple[bytes | str, str, dict[str, str]]
+_Definition = tuple[bytes | str, str, dict[str, str], bool]
 
 
 def serve(compiler: Compiler, connection: int, log: int, stage_file: int) -> None:

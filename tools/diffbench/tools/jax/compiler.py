@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 from diffbench.backends.compiler import Settings
 from diffbench.tools.lowering.compiler import COMPILED, REFUSALS, LoweringCompiler
+
+_CACHE = "JAX_COMPILATION_CACHE_DIR"
+# Some 200 MB. JAX's own limit would read the whole folder at each write.
+_MOST_KERNELS = 30_000
 
 _SETUP = """\
 import jax
@@ -40,20 +47,26 @@ class JaxCompiler(LoweringCompiler):
     name = extra = "jax"
     id = "552c6cd9-5551-494e-a71a-a8fe375c67ab"
     packages = ("jax",)
-    environment: ClassVar[Settings] = {
-        # XLA sizes its thread pools from this.
-        "PJRT_NPROC": "1",
-        "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
-        # A cache that the user has set up would fill with models that nobody runs again.
-        "JAX_ENABLE_COMPILATION_CACHE": "false",
-        # A finding's origin is a frame inside JAX.
-        "JAX_TRACEBACK_FILTERING": "off",
-        # Otherwise each worker asks for three quarters of the GPU.
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-    }
     refusals = (*REFUSALS, r"\bUNIMPLEMENTED\b")
     usual_mode = COMPILED
     derivative_source = _DERIVATIVES
+
+    @property
+    def environment(self) -> Settings:  # type: ignore[override]
+        return {
+            # XLA sizes its thread pools from this.
+            "PJRT_NPROC": "1",
+            "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
+            # A cache that the user has set up would fill with models that nobody runs again.
+            "JAX_ENABLE_COMPILATION_CACHE": "false",
+            _CACHE: self.scratch.name,
+            "JAX_COMPILATION_CACHE_MAX_SIZE": "-1",
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+            # A finding's origin is a frame inside JAX.
+            "JAX_TRACEBACK_FILTERING": "off",
+            # Otherwise each worker asks for three quarters of the GPU.
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        }
 
     def setup(self, is_compiled: bool) -> str:
         return _SETUP.format(
@@ -77,6 +90,21 @@ class JaxCompiler(LoweringCompiler):
 
         jax.devices()
 
+    def share_kernels(self) -> None:
+        """Loading a primitive takes a fifth of the time that compiling it does."""
+        _open_cache()
+
     def wait(self, results: Any) -> None:
         for result in results:
             result.block_until_ready()
+
+
+@cache
+def _open_cache() -> None:
+    """JAX heeds this only in a worker that has compiled nothing yet."""
+    import jax
+
+    if len(kernels := list(Path(os.environ[_CACHE]).iterdir())) > _MOST_KERNELS:
+        for kernel in kernels:
+            kernel.unlink(missing_ok=True)
+    jax.config.update("jax_enable_compilation_cache", True)

@@ -6,7 +6,8 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from functools import cached_property, partial
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from diffbench.backends import origins
@@ -95,6 +96,11 @@ class LoweringCompiler(Compiler):
         """Python's own "unsupported operand type" is a library's slip, and no refusal."""
         return rf"\A(?!(?s:.*)unsupported operand type)(?s:.*?)(?:{super().refusal_pattern()})"
 
+    @cached_property
+    def scratch(self) -> TemporaryDirectory[str]:
+        """The service owns it, because workers are killed and cannot tidy up."""
+        return TemporaryDirectory(prefix="diffbench-", ignore_cleanup_errors=True)
+
     def mode(self, settings: Settings) -> str:
         chosen = settings[MODE.name]
         return self.usual_mode if chosen == MODE.default else chosen
@@ -137,6 +143,9 @@ class LoweringCompiler(Compiler):
     @abstractmethod
     def start(self, is_compiled: bool) -> None:
         """Does in a worker what would not survive a fork. No model is to blame for any of it."""
+
+    def share_kernels(self) -> None:
+        """Lets eager mode use what other workers of this service have compiled."""
 
     def compiling(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -251,6 +260,8 @@ class _Function:
         exec("\n".join([_IMPORTS, setup, _PART, compiler.derivative_source]), scope)
         exec(compile(program.source, _FILE, "exec"), scope)
         compiler.start(self._is_compiled)
+        if not self._is_compiled and not self._job.is_isolated:
+            compiler.share_kernels()
         with self._stage("import"):
             forward = scope["lowered"](model)
         if self._name == "run":

@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -60,14 +60,12 @@ class PyTorchCompiler(LoweringCompiler):
     usual_mode = EAGER
     derivative_source = _DERIVATIVES
 
-    @cached_property
+    @property
     def environment(self) -> Settings:  # type: ignore[override]
-        # Inductor keeps its headers under TMPDIR, wherever its cache is. The service owns the
-        # folder, because workers are killed and cannot tidy up.
-        self._scratch = TemporaryDirectory(prefix="diffbench-", ignore_cleanup_errors=True)
+        # Inductor keeps its headers under TMPDIR, wherever its cache is.
         return {
-            "TMPDIR": self._scratch.name,
-            "TORCHINDUCTOR_CACHE_DIR": f"{self._scratch.name}/inductor",
+            "TMPDIR": self.scratch.name,
+            "TORCHINDUCTOR_CACHE_DIR": f"{self.scratch.name}/inductor",
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
         }
 

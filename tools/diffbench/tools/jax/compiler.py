@@ -107,4 +107,4 @@ def _open_cache() -> None:
     if len(kernels := list(Path(os.environ[_CACHE]).iterdir())) > _MOST_KERNELS:
         for kernel in kernels:
             kernel.unlink(missing_ok=True)
-    jax.config.update("jax_enable_compilation_cache", True)
+    jax.config.update("jax_enable_compilation_cache", True)  # type: ignore[no-untyped-call]

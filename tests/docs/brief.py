@@ -3,6 +3,8 @@
 The real parser reads the command as it is written. Only then are its times and counts cut.
 """
 
+import re
+import shlex
 import subprocess
 import sys
 import time
@@ -26,8 +28,10 @@ SHORTER = {
 def shortened(words):
     arguments = parse(build_parser(), words)
     if arguments.command == "fuzz":
-        # This seed meets a bug at once.
-        return [*words, *("--count 6" if arguments.count else "--seconds 6").split(), "--seed", "7"]
+        # A count does the same on a slow machine, and this seed meets a bug at once.
+        unlimited = shlex.split(re.sub(r"--(seconds|count) \d+", "", shlex.join(words)))
+        count = 6 if arguments.gradients else 20
+        return [*unlimited, *f"--count {count} --seed 7 --jobs 1".split()]
     if arguments.command == "run" and not any(" " in label for label in arguments.eval):
         return [*words, *["--"] * ("--" not in words), "--quick"]
     if arguments.command == "latency" and not arguments.suites:

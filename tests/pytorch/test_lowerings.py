@@ -16,17 +16,24 @@ class TestPyTorch(Library):
     cases_per_operator = 8
 
     @pytest.mark.parametrize("function", ["gradient", "tangent"])
-    def test_running_statistics_have_no_derivative(self, tool, function):
-        model = """g (float[1,2] x, float[2] p, float[2] mean) => (float[1,2] y) {
-            y = BatchNormalization(x, p, p, mean, p)
-        }"""
+    @pytest.mark.parametrize(
+        ("shape", "call"),
+        [
+            ([1, 2], "BatchNormalization(x, p, p, t, p)"),
+            ([1], 'NegativeLogLikelihoodLoss <reduction = "none"> (x, target, t)'),
+        ],
+    )
+    def test_statistics_and_class_weights_have_no_derivative(self, tool, function, shape, call):
+        model = f"""g (float[1,2] x, float[2] p, float[2] given) => (float{shape} y)
+            <int64[1] target = {{0}}> {{ t = Abs(given) y = {call} }}"""
         x, p = np.ones((1, 2), np.float32), np.ones(2, np.float32)
-        request = {"inputs": {"x": x, "p": p, "mean": p}}
+        request = {"inputs": {"x": x, "p": p, "given": p}}
         if function == "gradient":
-            request |= {"cotangents": {"y": x}, "wrt": ["mean"]}
+            request |= {"cotangents": {"y": np.ones(shape, np.float32)}, "wrt": ["given"]}
         else:
-            request |= {"tangents": {"mean": p}, "of": ["y"]}
-        assert tool.failure(model, request, function=function)[0] == Verdict.UNSUPPORTED
+            request |= {"tangents": {"given": p}, "of": ["y"]}
+        verdict, failure = tool.failure(model, request, function=function)
+        assert verdict == Verdict.UNSUPPORTED and "takes as a constant" in failure.message
 
 
 def test_without_a_cpp_compiler_only_eager_mode_works(monkeypatch):

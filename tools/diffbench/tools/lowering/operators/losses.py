@@ -22,7 +22,7 @@ def _loss(n: Node, x: Value, given: Value, weights: Value | None = None) -> list
     if not n.is_jax:
         options = f'reduction="{reduction}"' + f", ignore_index={ignored}" * (ignored is not None)
         function = "cross_entropy" if has_softmax else "nll_loss"
-        return [f"F.{function}({x}, {targets}, {weights}, {options})", logs]
+        return [f"F.{function}({x}, {targets}, {weights and n.inert(weights)}, {options})", logs]
     counts = "True"
     if ignored is not None:
         counts = n.let(f"{targets} != {ignored}")

@@ -29,6 +29,7 @@ from diffbench.graphs.serde import from_model
 BACKENDS_ALONE = """
 import os, sys
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["torch"] = None  # TVM would import it where it is installed, which ours does not
 import numpy as np, onnx, onnxruntime, tvm
 from tvm.relax.frontend.onnx import from_onnx
 

@@ -244,14 +244,14 @@ async def is_running(target: str, seconds: float) -> bool:
 def _listed(target: str) -> list[str]:
     if wire.is_socket(target):
         return [target]
-    return [wire.host_target(name) for name in target.removeprefix(wire.host_target("")).split(",")]
+    return [wire.host_target(name) for name in wire.address_of(target).split(",")]
 
 
 async def _resolve(target: str) -> dict[str, str]:
     """The address of each replica, with the name that led to it."""
     if wire.is_socket(target):
         return {target: ""}
-    names = [name.removeprefix(wire.host_target("")) for name in _listed(target)]
+    names = wire.address_of(target).split(",")
     records = await asyncio.gather(*map(_records, names))
     return {address: name for name, found in zip(names, records, strict=True) for address in found}
 

@@ -63,6 +63,11 @@ def host_target(address: str) -> str:
     return f"dns:///{address}"
 
 
+def address_of(target: str) -> str:
+    """Undoes `host_target`."""
+    return target.removeprefix(host_target(""))
+
+
 def is_socket(address: str) -> bool:
     """A Unix socket's permissions guard it, so it takes neither a token nor TLS."""
     return address.startswith("unix:")
@@ -70,7 +75,7 @@ def is_socket(address: str) -> bool:
 
 def is_loopback(address: str) -> bool:
     """Takes an address or a channel target. True for a Unix socket too."""
-    host = address.removeprefix(host_target("")).rpartition(":")[0].strip("[]")
+    host = address_of(address).rpartition(":")[0].strip("[]")
     try:
         return is_socket(address) or host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -92,7 +97,7 @@ def _open(api: ModuleType, target: str, token: str, options: Options) -> object:
         return api.insecure_channel(target, options)
     authority = os.environ.get(access.AUTHORITY, "")
     if token and not authority and not is_loopback(target):
-        address = target.removeprefix(host_target(""))
+        address = address_of(target)
         raise BadInput(
             f"the token would travel to {address} unencrypted: set {access.AUTHORITY} to a CA's "
             "certificate or to system, or on a private network to none"

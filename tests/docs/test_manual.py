@@ -19,6 +19,7 @@ import onnx
 import pytest
 from benchmarks.specimens import log_of_lse
 
+import planted
 from diffbench.cli.parser import build_parser, parse
 from docs import brief
 
@@ -40,14 +41,6 @@ def is_quoted(code):
     files = (path for root in SOURCES for path in (ROOT / root).rglob("*.py"))
     source = "".join(path.read_text() for path in files)
     return all(piece.strip() in source for piece in code.split("\n\n\n"))
-
-
-def register(folder, declarations):
-    (package := folder / "reader-0.dist-info").mkdir(exist_ok=True)
-    (package / "METADATA").write_text("Name: reader\nVersion: 0\n")
-    with (package / "entry_points.txt").open("a") as file:
-        for group, points in declarations.get("project", {}).get("entry-points", {}).items():
-            file.writelines([f"[{group}]\n", *(f"{k} = {v}\n" for k, v in points.items())])
 
 
 @pytest.fixture(scope="session")
@@ -85,7 +78,8 @@ def test_its_commands_and_code_run(page, belongings, tmp_path):
             if exemption or (language == "python" and is_quoted(code)):
                 continue
             if language == "toml":
-                register(folder, tomllib.loads(code))
+                project = tomllib.loads(code).get("project", {})
+                planted.package(folder, "reader", project.get("entry-points"))
                 continue
             if named := re.match(r"# (\w+\.py)\n", code):
                 (folder / named[1]).write_text(code)

@@ -1,6 +1,5 @@
 """Each kind of bug that GenDice reported is within the generators' reach, and gets caught."""
 
-import os
 from functools import cache
 
 import pytest
@@ -9,21 +8,13 @@ from diffbench.graphs.recipe import Recipe
 from diffbench.graphs.serde import to_model
 from diffbench.intermediary.launcher import local_bench
 from diffbench.sdk.verdicts import Verdict
-from planted.gendice import ENTRY_POINT, KINDS
+from planted.gendice import KINDS
 
 
 @pytest.fixture(scope="module")
-def faulty_bench(tmp_path_factory):
-    site = tmp_path_factory.mktemp("site")
-    info = site / "gendice_bug-0.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: gendice-bug\nVersion: 0\n")
-    (info / "entry_points.txt").write_text(ENTRY_POINT)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
-        patch.syspath_prepend(site)
-        with local_bench(["fuzz"], ["gendice-bug"]) as client:
-            yield client
+def faulty_bench():
+    with local_bench(["fuzz"], ["gendice-bug"]) as client:
+        yield client
 
 
 @cache

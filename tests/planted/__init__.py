@@ -10,14 +10,31 @@ service and from a reproducer alike.
 import os
 from pathlib import Path
 
+_TOOLS = {
+    "planted": "planted.backend:Planted",
+    "misderived": "planted.autodiff:Misderived",
+    "gendice-bug": "planted.gendice:GenDiceBug",
+}
+
+
+def package(
+    folder: Path,
+    name: str,
+    entry_points: dict[str, dict[str, str]] | None = None,
+    version: str = "0",
+) -> None:
+    """Makes up an installed package, which Python finds with `folder` on its path."""
+    info = folder / f"{name}-{version}.dist-info"
+    info.mkdir(parents=True, exist_ok=True)
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    with (info / "entry_points.txt").open("a") as file:
+        for group, points in (entry_points or {}).items():
+            file.writelines([f"[{group}]\n", *(f"{k} = {v}\n" for k, v in points.items())])
+
 
 def install(directory: Path) -> dict[str, str]:
     """Registers the tools in `directory`. Returns the variables with which a process finds them."""
-    info = directory / "planted-0.dist-info"
-    info.mkdir(parents=True, exist_ok=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: planted\nVersion: 0\n")
-    tools = "planted = planted.backend:Planted\nmisderived = planted.autodiff:Misderived\n"
-    (info / "entry_points.txt").write_text(f"[diffbench.tools]\n{tools}")
+    package(directory, "planted", {"diffbench.tools": _TOOLS})
     # The folder above this package holds folders of tests, which would shadow real packages.
     link = directory / "planted"
     if not link.exists():

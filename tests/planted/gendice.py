@@ -14,8 +14,6 @@ from onnx.helper import make_attribute, make_node
 from diffbench.backends.compiler import Setting
 from diffbench.backends.ort import OnnxRuntime
 
-ENTRY_POINT = "[diffbench.tools]\ngendice-bug = planted.gendice:GenDiceBug\n"
-
 
 class Site:
     """One node, and what a compiler knows about its surroundings."""

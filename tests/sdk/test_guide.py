@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import planted
 from diffbench.intermediary.launcher import local_bench
 from examples.listings import listings
 
@@ -16,13 +17,11 @@ GUIDE = Path(__file__).parents[2] / "docs" / "writing-a-tool.md"
 def test_the_guides_tool_eval_and_client_work_together(cli):
     for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", GUIDE.read_text(), re.DOTALL):
         (cli.folder / name).write_text(code)
-    package = cli.folder / "guide-0.dist-info"
-    package.mkdir()
-    (package / "METADATA").write_text("Name: guide\nVersion: 0\n")
-    (package / "entry_points.txt").write_text(
-        "[diffbench.tools]\nfinite = finite:Finite\n"
-        "[diffbench.evals]\nnegative = negative:Negative\n"
-    )
+    points = {
+        "diffbench.tools": {"finite": "finite:Finite"},
+        "diffbench.evals": {"negative": "negative:Negative"},
+    }
+    planted.package(cli.folder, "guide", points)
     path = {"PYTHONPATH": str(cli.folder)}
     assert cli("run", "--eval", "hello", "--tool", "finite", **path).returncode == 0
     script = [sys.executable, cli.folder / "drive.py"]

@@ -1,11 +1,18 @@
-"""Tools and evals register through entry points, so that another package can add its own."""
+"""Finds tools and evals by name, without importing them.
 
+Our own backends and evals are found in their source, so a new module needs no other edit. Any
+package adds more through entry points.
+"""
+
+import re
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal
 
 from diffbench.sdk.errors import BadInput
@@ -16,6 +23,11 @@ Kind = Literal["tool", "eval"]
 # Set in a tool's environment as a hint: it need not get ready for modules that go by name.
 ONLY_MODELS = "DIFFBENCH_ONLY_MODELS"
 
+_PACKAGES = {"tool": "diffbench.backends", "eval": "diffbench.evals"}
+# A class whose body states an id and a name. Parsing with `ast` would slow every process's start.
+_BODY = r"(?:(?:[ )].*)?\n)*?"
+_DECLARATION = re.compile(rf'\nclass (\w+)\(.*\n(?={_BODY}    id = "){_BODY}    name = "(.+?)"')
+
 
 def installed(kind: Kind) -> Mapping[str, EntryPoint]:
     return _scan(kind, tuple(sys.path))
@@ -24,8 +36,21 @@ def installed(kind: Kind) -> Mapping[str, EntryPoint]:
 @cache
 def _scan(kind: Kind, search_path: tuple[str, ...]) -> Mapping[str, EntryPoint]:
     """It reads every installed package's metadata, so it is done once for each search path."""
-    points = entry_points(group=f"diffbench.{kind}s")
+    group = f"diffbench.{kind}s"
+    points = [*entry_points(group=group), *_declared_in(_PACKAGES[kind], group)]
     return {point.name: point for point in sorted(points, key=lambda point: point.name)}
+
+
+def _declared_in(package: str, group: str) -> Iterator[EntryPoint]:
+    spec = find_spec(package)
+    assert spec and spec.origin
+    folder = Path(spec.origin).parent
+    # Not the hidden files that editors leave.
+    for file in folder.rglob("[!.]*.py"):
+        for class_name, name in _DECLARATION.findall(file.read_text("utf-8")):
+            parts = file.relative_to(folder).with_suffix("").parts
+            module = ".".join([package, *parts]).removesuffix(".__init__")
+            yield EntryPoint(name, f"{module}:{class_name}", group)
 
 
 def autodiff_evals() -> list[str]:

@@ -8,14 +8,11 @@ from contextlib import closing, suppress
 import docker
 import pytest
 
+import installs
 from compose import bases
 from compose.stack import Stack
 
 BASE, POSTGRES = "DIFFBENCH_BASE_IMAGE", "DIFFBENCH_POSTGRES_IMAGE"
-
-
-def give_up(reason):
-    (pytest.fail if os.environ.get("DIFFBENCH_REQUIRE_ALL") == "1" else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +20,7 @@ def engine():
     try:
         client = docker.from_env(timeout=300)
     except docker.errors.DockerException as error:
-        give_up(f"no Docker engine answers: {error}")
+        installs.missing(f"no Docker engine answers: {error}")
     with closing(client):
         yield client
 
@@ -34,7 +31,7 @@ def program():
         with suppress(OSError, subprocess.CalledProcessError):
             if not subprocess.check_output([*words, "version", "--short"]).startswith(b"1."):
                 return words
-    return give_up("Docker Compose 2 or newer is not installed")
+    return installs.missing("Docker Compose 2 or newer is not installed")
 
 
 @pytest.fixture(scope="session")
@@ -49,7 +46,7 @@ def images(engine, program, name, tmp_path_factory):
         yield {}
         return
     if os.geteuid() or not shutil.which("debootstrap") or not bases.mirror():
-        give_up(f"set {BASE} and {POSTGRES}, or run as root on Debian 12 with debootstrap")
+        installs.missing(f"set {BASE} and {POSTGRES}, or run as root on Debian 12 with debootstrap")
     folder = tmp_path_factory.mktemp("bases")
     tags = {BASE: f"{name}-python", POSTGRES: f"{name}-postgres"}
     try:

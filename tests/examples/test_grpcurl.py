@@ -8,14 +8,15 @@ from dataclasses import replace
 
 import pytest
 
+import installs
 from examples.listings import environment, listings
 
 SHORTHAND, *CALLS = listings("clients.md", "grpcurl")
 
 
 @pytest.fixture(scope="module")
-def variables(need, tmp_path_factory):
-    need("grpcurl", "conda-forge and most package managers have it")
+def variables(tmp_path_factory):
+    installs.need("grpcurl", "conda-forge and most package managers have it")
     (start,) = listings("clients.md", "Services to call")
     script = re.sub(r":5005\d", ":0", start.code)
     # One after the other, so that each address is known to be whose.

@@ -11,6 +11,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 
+import installs
 from diffbench.sdk import values, wire
 from diffbench.v1 import tool_pb2 as pb
 from diffbench.v1.tool_pb2_grpc import ToolServiceStub
@@ -20,8 +21,8 @@ TOKEN = "a-secret"
 
 
 @pytest.fixture(scope="module")
-def cargo(need):
-    need("cargo", "install Rust with rustup")
+def cargo():
+    installs.need("cargo", "install Rust with rustup")
 
     def cargo(*words):
         folder = ROOT / "tools" / "examples" / "rust"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import installs
 from diffbench.history.store import Store
 
 
@@ -52,8 +53,7 @@ class Postgres:
 def postgres():
     found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
     if not found[0]:
-        give_up = pytest.fail if os.environ.get("DIFFBENCH_REQUIRE_ALL") == "1" else pytest.skip
-        give_up("PostgreSQL's server is not installed: apt-get install postgresql")
+        installs.missing("PostgreSQL's server is not installed: apt-get install postgresql")
     # Not under pytest's own folder, which only its owner may enter.
     with tempfile.TemporaryDirectory(prefix="diffbench-postgres-", dir="/tmp") as folder:
         server = Postgres(Path(found[0]).resolve().parent, folder)

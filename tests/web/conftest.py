@@ -1,6 +1,5 @@
 """One browser, one store, one server and one report for the session."""
 
-import os
 import subprocess
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from urllib.request import urlopen
 import pytest
 from playwright.sync_api import sync_playwright
 
+import installs
 from conftest import Cli
 from diffbench.history.store import Store
 from web import showcase
@@ -20,8 +20,7 @@ CHROMIUM = Path("/usr/bin/chromium")
 @pytest.fixture(scope="module")
 def browser():
     if not CHROMIUM.exists():
-        give_up = pytest.fail if os.environ.get("DIFFBENCH_REQUIRE_ALL") == "1" else pytest.skip
-        give_up("Chromium is not installed: apt-get install chromium")
+        installs.missing("Chromium is not installed: apt-get install chromium")
     with (
         sync_playwright() as playwright,
         closing(playwright.chromium.launch(executable_path=CHROMIUM)) as browser,

@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
+from diffbench.sdk import plugins
+
 
 class Case(NamedTuple):
     tool: str
@@ -148,3 +150,12 @@ def test_real_messages(served, parse, case):
     if failure.detail:
         is_refusal = re.search(tool.describe().reproducer.refusal_pattern, failure.message)
         assert bool(is_refusal) == (verdict == "unsupported")
+
+
+@pytest.mark.parametrize("name", sorted({case.tool for case in CASES}))
+def test_pythons_own_unsupported_operand_is_no_refusal(name):
+    pattern = plugins.find("tool", name).load().refusal_pattern()
+    with pytest.raises(TypeError, match="unsupported") as slip:
+        _ = None * 2
+    assert not re.search(pattern, f"TypeError: {slip.value}")
+    assert re.search(pattern, "TypeError: in Mul,\nunsupported element type")

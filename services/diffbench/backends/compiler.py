@@ -75,7 +75,9 @@ class Compiler(ABC):
 
     @classmethod
     def refusal_pattern(cls) -> str:
-        return "|".join(f"(?:{refusal})" for refusal in cls.refusals) or "(?!)"
+        """Python's own "unsupported operand type" is a compiler's slip, and no refusal."""
+        refusals = "|".join(f"(?:{refusal})" for refusal in cls.refusals) or "(?!)"
+        return rf"\A(?!(?s:.*)unsupported operand type)(?s:.*?)(?:{refusals})"
 
     @classmethod
     def derivatives(cls) -> list[str]:

@@ -91,11 +91,6 @@ class LoweringCompiler(Compiler):
     # the positions `wrt` and `of`, and returns a function of a list of inputs and one of seeds.
     derivative_source: ClassVar[str]
 
-    @classmethod
-    def refusal_pattern(cls) -> str:
-        """Python's own "unsupported operand type" is a library's slip, and no refusal."""
-        return rf"\A(?!(?s:.*)unsupported operand type)(?s:.*?)(?:{super().refusal_pattern()})"
-
     @cached_property
     def scratch(self) -> TemporaryDirectory[str]:
         """The service owns it, because workers are killed and cannot tidy up."""

@@ -81,7 +81,8 @@ class _Entry:
 
     @property
     def cost(self) -> int:
-        return max(self.size, _LEAST_BYTES)
+        """Only what has arrived counts, since an upload may be given up at any point."""
+        return max(self.held, _LEAST_BYTES)
 
 
 class BlobStore:
@@ -139,10 +140,15 @@ class BlobStore:
             if entry and entry.hasher and entry.size != chunk.size:
                 self._drop(chunk.digest)
                 entry = None
-            entry = entry or self._reserve(chunk)
-            if not entry.hasher or entry.held != chunk.offset:
+            if not entry:
+                entry = self._entries[chunk.digest] = _Entry(chunk.size, time.monotonic())
+                self._cost += entry.cost
+            if not entry.hasher:
                 return entry.held
             partial, data = whole.with_suffix(".partial"), chunk.data
+            self._make_room(chunk.digest, len(data))
+            if entry.held != chunk.offset:
+                return entry.held
             try:
                 with partial.open("ab") as file:
                     file.write(data)
@@ -150,7 +156,9 @@ class BlobStore:
                 self._drop(chunk.digest)
                 raise BenchFailure(f"cannot keep an upload: {error.strerror}") from None
             entry.hasher.update(data)
+            self._cost -= entry.cost
             entry.held += len(data)
+            self._cost += entry.cost
             if entry.held >= entry.size:
                 if entry.held > entry.size or entry.hasher.hexdigest() != chunk.digest:
                     self._drop(chunk.digest)
@@ -170,28 +178,29 @@ class BlobStore:
             self._entries.move_to_end(digest)
         return entry
 
-    def _reserve(self, chunk: BlobChunk) -> _Entry:
-        """Refuses a blob that will not fit before any of it is sent."""
-        now = time.monotonic()
-        new = _Entry(chunk.size, now)
-        room = min(self._capacity - self._cost, shutil.disk_usage(self.directory).free)
+    def _make_room(self, upload: str, arriving: int) -> None:
+        """For the bytes that are arriving. Refuses a blob as soon as the whole will not fit."""
+        now, entry = time.monotonic(), self._entries[upload]
+        whole, soon = (max(size, _LEAST_BYTES) for size in (entry.size, entry.held + arriving))
+        free = shutil.disk_usage(self.directory).free
+        room = min(self._capacity - self._cost + entry.cost, free + entry.held)
         doomed = []
         for digest, old in self._entries.items():
-            if now - old.used_at < (_IDLE_SECONDS if new.cost <= room else _RECENT_SECONDS):
+            idle = now - old.used_at
+            if old is entry or idle < (_IDLE_SECONDS if whole <= room else _RECENT_SECONDS):
                 break
             if digest not in self._kept:
-                doomed.append(digest)
+                if room < soon or idle >= _IDLE_SECONDS:
+                    doomed.append(digest)
                 room += old.cost
-        if new.cost > room:
+        if whole > room:
+            self._drop(upload)
             raise BenchFailure(
-                f"no room for an upload of {chunk.size / 2**20:,.0f} MiB: "
+                f"no room for an upload of {entry.size / 2**20:,.0f} MiB: "
                 f"{max(room, 0) >> 20:,} MiB are left by the disk and by {_CAPACITY}"
             )
         for digest in doomed:
             self._drop(digest)
-        self._entries[chunk.digest] = new
-        self._cost += new.cost
-        return new
 
     def _drop(self, digest: str) -> None:
         self._cost -= self._entries.pop(digest).cost

@@ -8,6 +8,7 @@ import pytest
 
 from diffbench.history.store import Store
 from diffbench.intermediary import feed, gate, job, journal, replica
+from diffbench.intermediary.tool_link import ToolLink
 from diffbench.sdk import wire
 from diffbench.sdk.client import Client
 from diffbench.sdk.errors import BadInput, BenchFailure
@@ -107,6 +108,32 @@ def test_a_frozen_store_is_waited_for_once_and_gets_the_end_when_it_thaws(
     assert notes == ["Waiting for the store."]
     thawed.set()
     assert outcome_when_stored(client) == "error" and len(client.findings(run.id)) == 1
+
+
+@pytest.mark.parametrize("outcome", ["interrupt", "error"])
+def test_a_run_that_ends_during_its_first_write_gets_an_outcome(start, stack, monkeypatch, outcome):
+    def slow(*arguments):
+        writing.set()
+        ended.wait()
+        return add_run(*arguments)
+
+    async def end(link):
+        ended.set()
+        await end_link(link)
+
+    writing, ended = threading.Event(), threading.Event()
+    add_run, end_link = Store.add_run, ToolLink.end
+    monkeypatch.setattr(Store, "add_run", slow)
+    monkeypatch.setattr(ToolLink, "end", end)
+    client = start(eval_of(print), Squarer())
+    stack.callback(ended.set)
+    if outcome == "error":
+        monkeypatch.setenv("DIFFBENCH_OUTAGE_SECONDS", "0")
+        monkeypatch.setattr(journal, "_WRITE_SECONDS", 0.1)
+    with Client(client.address) as caller:
+        _run = caller.run("e", ["t"])
+        (ended if outcome == "error" else writing).wait()
+    assert outcome_when_stored(client) == outcome
 
 
 def test_a_recorded_run_ends_if_its_client_writes_and_never_reads(start, monkeypatch):

@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Executor, Future
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from diffbench.history.recorder import Recorder, Result
 from diffbench.history.store import Store
@@ -64,7 +64,16 @@ class Journal:
         if not started.HasField("machine"):
             started.machine.CopyFrom(machine.describe())
         self._start = time.perf_counter_ns()
-        self._recorder = await self._stored(self._write(self._store.add_run, started, options))
+        adding = self._writer.submit(self._store.add_run, started, options)
+        try:
+            self._recorder = await self._stored(asyncio.wrap_future(adding))
+        except (asyncio.CancelledError, Outage) as error:
+            # The write goes on, and the run that it stores must not seem to be in progress.
+            is_outage = isinstance(error, Outage)
+            self.note(pb.OUTCOME_ERROR if is_outage else pb.OUTCOME_INTERRUPT)
+            end = self._stamped(self._ending(str(error), is_outage))
+            self._writer.submit(lambda: self._store.add_events(adding.result(), [end], None))
+            raise
         self._beat()
         self.feed.put(Event(started=started))
 
@@ -111,6 +120,9 @@ class Journal:
 
     async def finish(self, message: str, is_outage: bool = False) -> None:
         self._pulse.cancel()
+        await self.add(self._ending(message, is_outage))
+
+    def _ending(self, message: str, is_outage: bool) -> Event:
         finished = RunFinished(
             outcome=min(self._outcomes, key=SEVERITY.index),
             message=message,
@@ -118,7 +130,7 @@ class Journal:
             counters=self._totals(),
             findings=self._ledger.findings,
         )
-        await self.add(Event(finished=finished))
+        return Event(finished=finished)
 
     def _beat(self) -> None:
         self._pulse = asyncio.get_running_loop().call_later(_COUNTERS_SECONDS, self._beat)
@@ -149,7 +161,9 @@ class Journal:
                 self.feed.put(streamed)
 
         events = [stored for stored, _ in held]
-        write = self._write(self._store.add_events, self._recorder, events, result)
+        write = asyncio.wrap_future(
+            self._writer.submit(self._store.add_events, self._recorder, events, result)
+        )
         write.add_done_callback(publish)
         self._writes.append(write)
 
@@ -170,6 +184,3 @@ class Journal:
                 self._has_given_up = True
                 raise Outage(f"cannot write to the store: no answer in {limit:g} s")
         return write.result()
-
-    def _write(self, write: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
-        return asyncio.wrap_future(self._writer.submit(write, *arguments))

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
@@ -11,6 +12,8 @@ class Proxy:
         self.upstream = upstream
         # A connection that carries these bytes delivers them, and breaks before the answer.
         self.break_after = None
+        # Of each connection, in each direction.
+        self.bytes_per_second = float("inf")
         self._passing = threading.Event()
         self._passing.set()
         self._sockets = []
@@ -72,6 +75,7 @@ class Proxy:
                 if self.break_after and self.break_after in data:
                     self.break_after = None
                     _close(source)
+                time.sleep(len(data) / self.bytes_per_second)
                 sink.sendall(data)
         _close(sink)
 

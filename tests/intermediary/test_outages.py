@@ -114,6 +114,43 @@ def test_on_a_unix_socket_too_a_frozen_service_is_no_timeout(
     assert answer == verdict.wire if verdict else message.startswith("tool t is unreachable")
 
 
+@pytest.mark.parametrize("seconds", [2.6, 4], ids=["within the grace", "after it"])
+def test_a_round_is_repeated_if_its_local_service_froze_and_thawed(start, stack, launch, seconds):
+    def ask(tool):
+        threading.Timer(seconds, process.send_signal, [signal.SIGCONT]).start()
+        return tool.evaluate(MODULE, "freeze", 0, timeout_seconds=0.5)
+
+    folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+    process = launch(f"unix:{folder}/tool")
+    answer, _, ended = answers_of(start, process.stdout.readline().strip(), ask)
+    assert (answer.failure, answer.output, ended) == (None, "thawed", ("success", ""))
+
+
+@pytest.mark.parametrize("direction", ["in", "out"])
+def test_a_large_message_on_a_slow_link_is_neither_an_outage_nor_a_timeout(start, stack, direction):
+    def ask(tool):
+        network.bytes_per_second = 1e6
+        if direction == "in":
+            return tool.evaluate(MODULE, "square", bytes(size), timeout_seconds=1).output
+        return len(tool.evaluate(MODULE, "square", size).output)
+
+    size = 5_000_000
+    served = stack.enter_context(serve_tool(Squarer(len if direction == "in" else bytes), LOCAL))
+    network = stack.enter_context(Proxy(served))
+    answer, _, ended = answers_of(start, network.address, ask, MODE_TIMED)
+    assert (answer, ended) == (size, ("success", ""))
+
+
+def test_a_link_too_slow_for_a_round_is_no_timeout(start, stack):
+    def ask(tool):
+        network.bytes_per_second = 1e5
+        return tool.evaluate(MODULE, "square", bytes(900_000), timeout_seconds=0.1)
+
+    network = stack.enter_context(Proxy(stack.enter_context(serve_tool(Squarer(len), LOCAL))))
+    _, _, (outcome, message) = answers_of(start, network.address, ask, MODE_TIMED)
+    assert outcome == "error" and message.endswith("its connection is stuck or too slow")
+
+
 def test_a_round_outlives_a_kill_and_a_freeze_but_a_hang_is_a_timeout(start, launch):
     def body(session):
         (tool,) = session.tools

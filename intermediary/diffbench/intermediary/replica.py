@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import grpc
 
@@ -24,10 +24,15 @@ ADMIN_SECONDS = 10
 _GRACE_SECONDS = 2.5
 # Together they fit in the grace, so a silence that began within a call's limit is always noticed.
 _PING_SECONDS, _SILENCE_SECONDS = 0.5, 1.5
+# Pings are sent only during a call, so one must be open by the time that the next ping is due.
+_LISTEN_SECONDS = 0.4
 _CHUNK_SECONDS = 30
+# The time that a request may need to cross a network is not the tool's.
+_SENT_PER_SECOND = 1e6
 # A tool may read the whole of a blob again when its last chunk arrives.
 _HASHED_PER_SECOND = 50e6
 CLOSED = "its connection has closed"
+_SILENT = "it fell silent during a round"
 _OPTIONS = (
     # A shared connection might be the very one that has just gone silent.
     ("grpc.use_local_subchannel_pool", 1),
@@ -44,6 +49,10 @@ class Lost(Exception):
     """The replica is dead, frozen or cut off. That says nothing about the tool."""
 
 
+class Thawed(Lost):
+    """A local replica was frozen during the call. It is the same process, and fit for more."""
+
+
 @dataclass
 class Reading:
     """Of the calls that make up one attempt at a round."""
@@ -51,6 +60,18 @@ class Reading:
     nanoseconds: int = 0
     # For a while, the replica answered nothing at all.
     has_lapsed: bool = False
+
+
+class _Attendance:
+    """Goes by the clock, so it also notices when the whole host was suspended."""
+
+    def __init__(self) -> None:
+        self.has_lapsed = False
+        self._heard_at = time.monotonic()
+
+    def mark(self) -> None:
+        before, self._heard_at = self._heard_at, time.monotonic()
+        self.has_lapsed |= self._heard_at - before > _PING_SECONDS + _SILENCE_SECONDS
 
 
 class Replica:
@@ -63,7 +84,7 @@ class Replica:
         self._token = token
         named = () if self._is_local else [("grpc.default_authority", authority)]
         self._options = (*_OPTIONS, *named)
-        # Uploads stay on this one, since a ping would queue behind them on a slow link.
+        # Whatever may be large stays on this one: a ping would queue behind it on a slow link.
         self._plain = self._channel = wire.aio_channel(self._target, token, self._options)
         self._bulk = self._stub = ToolServiceStub(self._plain)
         self._uploading = asyncio.Lock()
@@ -114,13 +135,14 @@ class Replica:
 
     async def describe(self, request: pb.DescribeRequest, seconds: float) -> pb.DescribeResponse:
         """Writing a model's reproducer is real work, and so is waiting behind another's round."""
-        return await self._stub.Describe(request, timeout=ADMIN_SECONDS + seconds)
+        async with self._listening(Reading()):
+            return await self._bulk.Describe(request, timeout=ADMIN_SECONDS + seconds)
 
     async def define(self, request: pb.DefineRequest, reading: Reading) -> pb.DefineResponse:
-        return await self._work(self._stub.Define, request, pb.DefineResponse, reading)
+        return await self._work(self._bulk.Define, request, pb.DefineResponse, reading)
 
     async def evaluate(self, request: pb.EvaluateRequest, reading: Reading) -> pb.EvaluateResponse:
-        return await self._work(self._stub.Evaluate, request, pb.EvaluateResponse, reading)
+        return await self._work(self._bulk.Evaluate, request, pb.EvaluateResponse, reading)
 
     async def analyse(self, request: pb.AnalyseRequest) -> pb.AnalyseResponse:
         return await self._stub.Analyse(request, timeout=request.timeout_seconds + _GRACE_SECONDS)
@@ -158,51 +180,104 @@ class Replica:
         self._check_connection()
         limit = request.timeout_seconds
         startup = self.description.startup_seconds if request.module.HasField("onnx") else 0
-        async with self._listening(reading):
-            start = time.perf_counter_ns()
-            try:
-                response: Response = await method(request, timeout=limit + startup + _GRACE_SECONDS)
-            except grpc.RpcError as error:
-                if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
-                    raise
-                if self._is_local and self.description.answers_pings:
-                    reading.has_lapsed = await self._is_frozen()
-                message = f"no answer in {limit:g} s"
-                response = kind(failure=pb.Failure(verdict=Verdict.TIMEOUT.wire, message=message))
-            reading.nanoseconds += time.perf_counter_ns() - start
-        if reading.has_lapsed and response.failure.verdict == Verdict.TIMEOUT.wire:
-            raise Lost("it fell silent during a round")
+        sending = 0 if self._is_local else request.ByteSize() / _SENT_PER_SECOND
+        seconds = limit + startup + sending + _GRACE_SECONDS
+        with self._knocking() as attendance:
+            async with self._listening(reading):
+                start = time.perf_counter_ns()
+                try:
+                    response: Response = await method(request, timeout=seconds)
+                    reading.nanoseconds += time.perf_counter_ns() - start
+                except grpc.RpcError as error:
+                    if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                        raise
+                    reading.nanoseconds += time.perf_counter_ns() - start
+                    await self._check_link()
+                    message = f"no answer in {limit:g} s"
+                    failure = pb.Failure(verdict=Verdict.TIMEOUT.wire, message=message)
+                    response = kind(failure=failure)
+        if response.failure.verdict == Verdict.TIMEOUT.wire:
+            if reading.has_lapsed:
+                raise Lost(_SILENT)
+            if attendance and attendance.has_lapsed:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._knock(), ADMIN_SECONDS)
+                    raise Thawed("it froze during a round")
+                raise Lost(_SILENT)
         return response
 
-    async def _is_frozen(self) -> bool:
+    async def _check_link(self) -> None:
+        """Pings have a connection of their own, and vouch for no other."""
+        if self._plain is not self._channel:
+            calls = (is_heard(one, _SILENCE_SECONDS) for one in (self._channel, self._plain))
+            is_free, is_reached = await asyncio.gather(*calls)
+            if is_free and not is_reached:
+                raise Lost("its connection is stuck or too slow")
+
+    async def _knock(self) -> None:
         """The threads that answer pings also take a new connection, however busy the tool is."""
         async with wire.aio_channel(self._target, "", self._options) as channel:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(ADMIN_SECONDS):
-                    await channel.channel_ready()
-                return False
-        return True
+            await channel.channel_ready()
+
+    @contextmanager
+    def _knocking(self) -> Iterator[_Attendance | None]:
+        """Unlike a ping, a knock that is not answered ends no call: the host may be swapping."""
+        if not (self._is_local and self.description.answers_pings):
+            yield None
+            return
+
+        async def knock() -> None:
+            while True:
+                await self._knock()
+                attendance.mark()
+                await asyncio.sleep(_LISTEN_SECONDS)
+
+        attendance = _Attendance()
+        with _meanwhile(knock):
+            yield attendance
+        attendance.mark()
 
     @asynccontextmanager
     async def _listening(self, reading: Reading) -> AsyncIterator[None]:
-        """Most servers hang up on frequent pings, so a tool that has not invited them is called."""
-        if self.description.answers_pings or self._is_local:
+        """Most servers hang up on frequent pings, so only one that invites them gets any.
+
+        Its silence ends the call. Any other may only be busy, so its silence is just noted.
+        """
+        if self._is_local:
             yield
             return
 
         async def listen() -> None:
-            while not reading.has_lapsed:
-                await asyncio.sleep(_PING_SECONDS)
-                reading.has_lapsed = not await is_heard(self._channel, _SILENCE_SECONDS)
+            is_pinged = self.description.answers_pings
+            while await is_heard(self._channel, None if is_pinged else _SILENCE_SECONDS):
+                await asyncio.sleep(_LISTEN_SECONDS)
+            reading.has_lapsed = True
+            if is_pinged:
+                call.reschedule(0)
 
-        listener = asyncio.create_task(listen())
         try:
-            yield
-        finally:
-            listener.cancel()
+            async with asyncio.timeout(None) as call:
+                with _meanwhile(listen):
+                    yield
+        except TimeoutError:
+            raise Lost(_SILENT) from None
 
 
-async def is_heard(channel: grpc.aio.Channel, seconds: float) -> bool:
+@contextmanager
+def _meanwhile(watch: Callable[[], Coroutine[Any, Any, None]]) -> Iterator[None]:
+    """Runs `watch` beside a block that lasts. Most rounds are brief, and are spared the task."""
+    tasks = []
+    loop = asyncio.get_running_loop()
+    timer = loop.call_later(_LISTEN_SECONDS, lambda: tasks.append(loop.create_task(watch())))
+    try:
+        yield
+    finally:
+        timer.cancel()
+        for task in tasks:
+            task.cancel()
+
+
+async def is_heard(channel: grpc.aio.Channel, seconds: float | None) -> bool:
     """Calls a method that nobody has. A server refuses that even when all its workers are busy."""
     nothing: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
     nothing = channel.unary_unary("/diffbench.v1.Nobody/Nothing")

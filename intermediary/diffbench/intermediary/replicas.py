@@ -12,7 +12,7 @@ import grpc
 
 from diffbench.intermediary.patience import outage_seconds
 from diffbench.intermediary.registry import Peer
-from diffbench.intermediary.replica import ADMIN_SECONDS, CLOSED, Lost, Replica, is_heard
+from diffbench.intermediary.replica import ADMIN_SECONDS, CLOSED, Lost, Replica, Thawed, is_heard
 from diffbench.sdk import wire
 from diffbench.sdk.errors import BadInput, BenchFailure, Outage
 from diffbench.sdk.specs import ToolSpec
@@ -127,7 +127,7 @@ class Replicas:
             with replica.in_use():
                 yield
         except Lost as loss:
-            if self.has(replica):
+            if self.has(replica) and not isinstance(loss, Thawed):
                 self._lose(replica, str(loss))
             raise
         except grpc.RpcError as error:

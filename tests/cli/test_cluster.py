@@ -15,7 +15,8 @@ from benchmarks.cluster import running
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diffbench.cli.cluster.ranges import Untested, joined
+from diffbench.cli.cluster.ranges import Untested
+from diffbench.cli.tested import joined
 from diffbench.v1 import result_pb2
 from diffbench.v1.intermediary_pb2 import Event
 
@@ -168,9 +169,14 @@ def jobs_that_reported(dask_client):
 def test_a_campaign_ends_on_ctrl_c_and_on_a_task_that_keeps_failing(
     cluster, dask_client, launch, bench
 ):
-    cluster.add_worker("--no-nanny")
+    cluster.add_worker()
     campaign = launch("--tool", "onnxruntime", *SMALL, "--seconds", 1000)
     campaign.reaches(lambda: jobs_that_reported(dask_client))
+    # The nanny tunes malloc for its worker. The tools must run as they do in a local campaign.
+    (pid,) = dask_client.run(os.getpid).values()
+    worker = psutil.Process(pid)
+    tuned = [p for p in (worker, *worker.children()) if "MALLOC_TRIM_THRESHOLD_" in p.environ()]
+    assert tuned == [worker] and worker.children()
     campaign.says("Fuzzing onnxruntime")
     campaign.send_signal(signal.SIGINT)
     status, document = ending(campaign)

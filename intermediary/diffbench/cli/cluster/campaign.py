@@ -10,21 +10,22 @@ import time
 import uuid
 from argparse import Namespace
 from collections import Counter, defaultdict
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from distributed import Client, Future
 
-from diffbench.cli.bench import Follower
+from diffbench.cli.bench import Follower, following
 from diffbench.cli.cluster import station
 from diffbench.cli.cluster.board import TICK_SECONDS, TOPIC, Board, Bulletin, Lesson, Plan, builds
 from diffbench.cli.cluster.connection import connected
-from diffbench.cli.cluster.ranges import Untested, joined
+from diffbench.cli.cluster.ranges import Untested
 from diffbench.cli.cluster.roster import Roster
 from diffbench.cli.output import note
+from diffbench.cli.tested import joined
 from diffbench.graphs.recipe import DEFAULT_SECONDS
 from diffbench.sdk.errors import BadInput, BenchFailure, encodable, first_line
 from diffbench.sdk.values import decode_struct, encode_struct
@@ -53,23 +54,22 @@ class _Task:
         return self.sightings[job][key] > most
 
 
-def cluster_events(
-    bench: Follower,
-    arguments: Namespace,
-    eval_name: str,
-    tools: Sequence[str],
-    options: Mapping[str, object],
-) -> Generator[Event, None, None]:
-    """As `bench.events`, but the work is done by the workers of `arguments.scheduler`."""
+@contextmanager
+def on_cluster(
+    arguments: Namespace, eval_name: str, tools: Sequence[str], options: Mapping[str, object]
+) -> Iterator[tuple[Follower, Iterator[Event]]]:
+    """A bench that only stores, and the events of a run on the workers of `arguments.scheduler`."""
     plan = Plan(f"diffbench-{uuid.uuid4().hex}", eval_name, tools, options, arguments.timeout)
     seconds = arguments.seconds or (math.inf if arguments.count else DEFAULT_SECONDS)
     with connected(arguments.scheduler, plan) as client:
         campaign = _Campaign(client, plan, seconds, arguments.count)
-        started = campaign.start()
-        started.label = encodable(arguments.label)
-        yield from bench.follow(
-            bench.client.record(started, options, campaign.events()), campaign.stop
-        )
+        # The workers' benches take longer to start than this one, so they go first.
+        campaign.summon()
+        with following(arguments, [], []) as bench:
+            started = campaign.start()
+            started.label = encodable(arguments.label)
+            run = bench.client.record(started, options, campaign.events())
+            yield bench, bench.follow(run, campaign.stop)
 
 
 class _Campaign:
@@ -95,6 +95,10 @@ class _Campaign:
         self._wipeouts = 0
         self._stopping = self._exhausted = self._waiting = False
         client.subscribe_topic(TOPIC, lambda news: self._inbox.put(partial(self._hear, *news[1])))
+
+    def summon(self) -> None:
+        """Has the workers start their benches, and does not wait for them."""
+        self._step()
 
     def start(self) -> RunStarted:
         """Waits for the first worker. The campaign's time counts from then."""

@@ -3,7 +3,6 @@
 import heapq
 import math
 import sys
-from collections.abc import Iterable
 
 # A job hands back what it has not reached in a few seconds, so this need not suit the tools' speed.
 # It bounds what waits behind one long reduction.
@@ -27,18 +26,3 @@ class Untested:
         if seeds:
             self.count += len(seeds)
             heapq.heappush(self._heap, (seeds.start, seeds.stop))
-
-
-def joined(ranges: Iterable[range]) -> list[range]:
-    """The same seeds in as few ranges of step 1 as hold them. One that came twice stays so."""
-    pieces = (
-        [(each.start, each.stop)] if each.step == 1 else ((seed, seed + 1) for seed in each)
-        for each in ranges
-        if each
-    )
-    whole: list[range] = []
-    for start, stop in heapq.merge(*pieces):
-        if whole and whole[-1].stop == start:
-            start = whole.pop().start
-        whole.append(range(start, stop))
-    return whole

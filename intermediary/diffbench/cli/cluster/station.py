@@ -6,6 +6,7 @@ coverage from range to range, as it does from model to model in a local campaign
 
 import asyncio
 import math
+import os
 import queue
 import threading
 import time
@@ -108,6 +109,9 @@ class _Station:
         plan = self._plan
         # It gets no findings. Dask removes the folder, even that of a worker which was killed.
         scratch = str(Path(self._worker.local_directory, "diffbench.db"))
+        # Dask's nanny sets this for the worker, which has read it by now. In the bench, it would
+        # have malloc hand freed memory back at once, and fault it in again for the next model.
+        os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
         try:
             bulletins = self._bulletins()
             bulletin = next(bulletins, None)

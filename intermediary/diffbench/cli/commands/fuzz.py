@@ -4,20 +4,20 @@ import os
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from importlib.util import find_spec
 from itertools import starmap
 from pathlib import Path
 
 from diffbench.cli import exits
 from diffbench.cli.bench import Follower, connect, following
-from diffbench.cli.cluster.ranges import joined
 from diffbench.cli.grammar.common import DEFAULT_TOOLS
 from diffbench.cli.harvest import Harvest
 from diffbench.cli.known import read_known
 from diffbench.cli.output import complain, counted, note, say, say_json
 from diffbench.cli.recipe import recipe_fields
 from diffbench.cli.status_line import status_line
+from diffbench.cli.tested import joined
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.machine import cores
 from diffbench.sdk.values import decode_struct
@@ -119,14 +119,10 @@ def _campaign(
         raise BadInput("--jobs does not go with --scheduler: a worker runs one job for each thread")
     if not find_spec("distributed"):
         raise BadInput("--scheduler needs Dask: pip install 'diffbench[dask]'")
-    from diffbench.cli.cluster.campaign import cluster_events
+    from diffbench.cli.cluster.campaign import on_cluster
 
-    # This bench only stores.
-    with (
-        following(arguments, [], []) as bench,
-        closing(cluster_events(bench, arguments, eval_name, tools, options)) as events,
-    ):
-        yield bench, events
+    with on_cluster(arguments, eval_name, tools, options) as campaign:
+        yield campaign
 
 
 def _require_coverage(

@@ -52,7 +52,7 @@ def arbitrate(example: Example, raw: Observations) -> Ruling:
 def _doubt(example: Example, seen: Observation, someone_ran: bool) -> str:
     """Why a failure may not be the tool's fault."""
     is_error = seen.verdict == Verdict.ERROR and not seen.false_refusal
-    if is_error and (objection := example.objection or example.strict_objection()):
+    if is_error and (objection := example.objection() or example.strict_objection()):
         return f"ONNX's checker rejects the model too: {objection}"
     if excuse := broken_lengths(example, seen):
         return excuse

@@ -27,7 +27,7 @@ class Reduce(Eval[UploadOptions]):
         for upload in self.options.models:
             try:
                 for example in examples(session, upload, self.options):
-                    if reason := example.objection or example.judge.invalid:
+                    if reason := example.objection() or example.judge.invalid:
                         raise BadInput(f"not valid ONNX with these inputs: {reason}")
                     for label, note in _notes(session, example):
                         session.report({"path": upload.name, "tool": label, "note": note})

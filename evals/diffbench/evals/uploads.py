@@ -18,7 +18,7 @@ from diffbench.graphs.serde import ReadExternal, from_model, to_array
 from diffbench.sdk.errors import BadInput, first_line
 from diffbench.sdk.eval import Options
 from diffbench.sdk.model_files import undecodable_name
-from diffbench.sdk.path_guard import parts_of, refuse_paths
+from diffbench.sdk.path_guard import parts_of, refuse_paths_in
 from diffbench.sdk.session import Session
 from diffbench.sdk.values import decode
 from diffbench.sdk.wire import MAX_TENSOR_BYTES
@@ -65,7 +65,7 @@ class Example:
     made_up: list[str]
     supplied_outputs: Mapping[str, Any]
     # What ONNX's own checker has against the model, if anything.
-    objection: str
+    objection: Callable[[], str]
     # The same of strict inference. It also rejects stale annotations, which a tool may ignore.
     strict_objection: Callable[[], str]
 
@@ -75,18 +75,18 @@ def examples(session: Session, upload: Upload, options: UploadOptions) -> Iterat
     fetch = cache(session.fetch)
 
     def read_external(digest: str, offset: int, length: int) -> memoryview:
-        return memoryview(fetch(digest)).toreadonly()[offset : offset + length]
+        return memoryview(fetch(digest))[offset : offset + length]
 
-    serialized = bytes(session.fetch(upload.digest))
-    refuse_paths(serialized, upload.data_digests)
+    serialized = session.fetch(upload.digest)
     reference = OnnxModel(digest=upload.digest, data_digests=upload.data_digests)
     try:
         model = onnx.ModelProto.FromString(serialized)
+        refuse_paths_in(model, upload.data_digests)
         if name := undecodable_name(model):
             raise ValueError(f"the name {name!r} is not UTF-8")
-        objection = _objection(model, serialized, bool(upload.data_digests))
+        objection = cache(partial(_objection, serialized, bool(upload.data_digests)))
         strict_objection = cache(partial(_strict_objection, serialized))
-        if model.functions and not objection:
+        if model.functions and not objection():
             model = inlined(model)
         if upload.data_digests:
             _load_subgraphs(model, read_external)
@@ -127,13 +127,13 @@ def _load_subgraphs(model: onnx.ModelProto, read_external: ReadExternal) -> None
 
 
 def _tensors(session: Session, digest: str) -> dict[str, Any]:
-    tensors = decode(Value.FromString(bytes(session.fetch(digest)))) if digest else {}
+    tensors = decode(Value.FromString(session.fetch(digest))) if digest else {}
     if not isinstance(tensors, dict) or not all(hasattr(x, "dtype") for x in tensors.values()):
         raise ValueError("a data set must hold tensors by name")
     return tensors
 
 
-def _objection(model: onnx.ModelProto, serialized: bytes, has_external_data: bool) -> str:
+def _objection(serialized: bytes, has_external_data: bool) -> str:
     if has_external_data:
         # The checker looks for each location on disk, unless it starts with "#".
         model = onnx.ModelProto.FromString(serialized)

@@ -6,12 +6,12 @@ import signal
 import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from diffbench.cli.event_log import Log, event_log
 from diffbench.cli.output import note
-from diffbench.intermediary.launcher import local_bench
+from diffbench.intermediary.launcher import Fleet
 from diffbench.sdk.errors import BadInput, BenchFailure
 
 if TYPE_CHECKING:
@@ -21,25 +21,47 @@ if TYPE_CHECKING:
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def connect(
-    arguments: Namespace, evals: Sequence[str] = (), tools: Sequence[str] = ()
-) -> AbstractContextManager[Client]:
+@contextmanager
+def _starting(
+    arguments: Namespace, evals: Sequence[str], tools: Sequence[str]
+) -> Iterator[tuple[Client, Callable[[], object]]]:
+    """A client, and a function that waits until the evals and tools are ready too."""
     if arguments.remote:
         from diffbench.sdk.client import Client
 
-        return Client(arguments.remote)
-    dialect = getattr(arguments, "dialect", "current")
-    return local_bench(evals, tools, database=arguments.db, dialect=dialect)
+        with Client(arguments.remote) as client:
+            yield client, lambda: None
+        return
+    with Fleet(getattr(arguments, "dialect", "current")) as fleet:
+        fleet.start_bench(evals, tools, arguments.db)
+        with fleet.client() as client:
+            yield client, fleet.wait_until_ready
+
+
+@contextmanager
+def connect(
+    arguments: Namespace, evals: Sequence[str] = (), tools: Sequence[str] = ()
+) -> Iterator[Client]:
+    with _starting(arguments, evals, tools) as (client, wait_until_ready):
+        wait_until_ready()
+        yield client
 
 
 class Follower:
     """Starts runs and yields their events. The first Ctrl-C lets a run hand in what it has."""
 
-    def __init__(self, client: Client, arguments: Namespace, log: Log) -> None:
+    def __init__(
+        self,
+        client: Client,
+        arguments: Namespace,
+        log: Log,
+        wait_until_ready: Callable[[], object] = lambda: None,
+    ) -> None:
         self.client = client
         self.interrupted = False
         self._terms = {"timeout_seconds": arguments.timeout, "label": arguments.label}
         self._log = log
+        self._wait_until_ready = wait_until_ready
         self._run: Run | None = None
 
     @property
@@ -60,6 +82,7 @@ class Follower:
         jobs: int = 0,
         whole_rounds: bool = False,
     ) -> Iterator[Event]:
+        self._wait_until_ready()
         run = self.client.run(
             eval_name,
             tools,
@@ -109,5 +132,6 @@ def _on_stop_signals(handler: signal._HANDLER) -> None:
 def following(
     arguments: Namespace, evals: Sequence[str], tools: Sequence[str]
 ) -> Iterator[Follower]:
-    with connect(arguments, evals, tools) as client, event_log(arguments.log) as log:
-        yield Follower(client, arguments, log)
+    """The block begins while the tools still start, so that its uploads overlap with that."""
+    with _starting(arguments, evals, tools) as (client, wait), event_log(arguments.log) as log:
+        yield Follower(client, arguments, log, wait)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 
 from diffbench.intermediary.hosting import CALLER, Addresses, Bridging
 from diffbench.sdk import plugins
-from diffbench.sdk.environment import for_tools
+from diffbench.sdk.environment import BLOB_FOLDER, for_tools
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.specs import parse_tool
 
@@ -51,10 +51,8 @@ def local_bench(
     """
     with Fleet(dialect) as fleet:
         fleet.start_bench(evals, tools, database, address, dashboard)
-        # Imported late, while the services start.
-        from diffbench.sdk.client import Client
-
-        with Client(fleet.wait_until_ready()) as client:
+        with fleet.client() as client:
+            fleet.wait_until_ready()
             yield client
 
 
@@ -100,6 +98,9 @@ class Fleet:
         )
         self._path = self._folder.name
         self._children: list[tuple[str, subprocess.Popen[bytes]]] = []
+        # The addresses of those that are ready, from the last one back.
+        self._bound: list[str] = []
+        self._shared: dict[str, str] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -124,11 +125,12 @@ class Fleet:
         evals: Sequence[str],
         tools: Sequence[str],
         database: str,
-        address: str,
-        dashboard: socket.socket | None,
+        address: str = "",
+        dashboard: socket.socket | None = None,
     ) -> None:
         """`local_bench` explains the arguments."""
         check_labels(evals, tools)
+        self._shared[BLOB_FOLDER] = tempfile.mkdtemp(prefix="blobs-", dir=self._path)
         known = Addresses()
         hints = {plugins.ONLY_MODELS: "1"} if plugins.take_only_models(evals) else {}
         for label in _local_services(tools):
@@ -163,6 +165,7 @@ class Fleet:
     ) -> str:
         """Starts one service for all of `names`, and returns the address that it is to bind."""
         inherited = os.environ if address or kind == "intermediary" else for_tools(os.environ)
+        own = {**self._shared, **(variables or {}), "TMPDIR": self._path}
         address = address or f"unix:{self._path}/{len(self._children)}.sock"
         title = f"{kind} {', '.join(names)}".strip()
         caller = [os.dup(0), os.dup(1)] if CALLER in names else []
@@ -176,7 +179,7 @@ class Fleet:
             pass_fds=handed,
             # With its own session it misses the terminal's Ctrl-C, and can finish in good order.
             start_new_session=True,
-            env={**_ONE_THREAD, **inherited, **(variables or {}), "TMPDIR": self._path},
+            env={**_ONE_THREAD, **inherited, **own},
         )
         self._children.append((title, child))
         for descriptor in handed:
@@ -187,18 +190,27 @@ class Fleet:
         _send(child, order)
         return address
 
+    def client(self) -> "Client":
+        """Waits only for the intermediary, which takes uploads while the tools start."""
+        # Imported late, while the services start.
+        from diffbench.sdk.client import Client
+
+        return Client(self._wait_for(1))
+
     def wait_until_ready(self) -> str:
         """Returns the address that the last service has bound."""
-        addresses = []
+        return self._wait_for(len(self._children))
+
+    def _wait_for(self, count: int) -> str:
         # The last started is the quickest to fail.
-        for title, child in reversed(self._children):
+        for title, child in self._children[::-1][len(self._bound) : count]:
             assert child.stdout
             if not (line := child.stdout.readline()):
                 raise _ended(title, child)
             if "error" in (answer := json.loads(line)):
                 raise (BadInput if answer["bad_input"] else BenchFailure)(answer["error"])
-            addresses.append(str(answer["address"]))
-        return addresses[0]
+            self._bound.append(str(answer["address"]))
+        return self._bound[0]
 
     def watch(self) -> NoReturn:
         """Raises BenchFailure when a service ends. A ready one says no more until then."""

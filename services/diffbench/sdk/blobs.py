@@ -1,6 +1,7 @@
 """Files named by their content, which travel in chunks."""
 
 import hashlib
+import os
 import re
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from diffbench.sdk.environment import number_in
+from diffbench.sdk.environment import BLOB_FOLDER, number_in
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.v1.blob_pb2 import BlobChunk
 
@@ -45,6 +46,12 @@ def digest_of(content: Content) -> str:
         return hashlib.sha256(content).hexdigest()
     with content.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def blob_file(directory: Path, digest: str) -> Path:
+    if not _DIGEST.fullmatch(digest):
+        raise BadInput(f"{digest!r} is not a SHA-256 digest")
+    return directory / digest
 
 
 def probe(digest: str, content: Content) -> BlobChunk:
@@ -90,10 +97,9 @@ class BlobStore:
 
     def __init__(self) -> None:
         self._capacity = int(number_in(_CAPACITY, MAX_BLOB_BYTES >> 30) * 2**30)
-        self._folder = tempfile.TemporaryDirectory(
-            prefix="diffbench-blobs-", ignore_cleanup_errors=True
+        self.directory = Path(
+            os.environ.get(BLOB_FOLDER) or tempfile.mkdtemp(prefix="diffbench-blobs-")
         )
-        self.directory = Path(self._folder.name)
         self._lock = threading.Lock()
         # The one that was used longest ago comes first.
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
@@ -109,10 +115,10 @@ class BlobStore:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._folder.cleanup()
+        shutil.rmtree(self.directory, ignore_errors=True)
 
     def path(self, digest: str) -> Path:
-        path = self._named(digest)
+        path = blob_file(self.directory, digest)
         with self._lock:
             if not (entry := self._use(digest)) or entry.hasher:
                 raise MissingBlob(digest)
@@ -132,7 +138,7 @@ class BlobStore:
 
     def put(self, chunk: BlobChunk) -> int:
         """Returns the bytes held so far. A chunk at any other offset than that is dropped."""
-        whole = self._named(chunk.digest)
+        whole = blob_file(self.directory, chunk.digest)
         if not 0 <= chunk.size <= MAX_BLOB_BYTES:
             raise BadInput(f"a blob of {chunk.size} bytes passes the limit of {MAX_BLOB_BYTES}")
         with self._lock:
@@ -166,11 +172,6 @@ class BlobStore:
                 partial.rename(whole)
                 entry.hasher = None
             return entry.held
-
-    def _named(self, digest: str) -> Path:
-        if not _DIGEST.fullmatch(digest):
-            raise BadInput(f"{digest!r} is not a SHA-256 digest")
-        return self.directory / digest
 
     def _use(self, digest: str) -> _Entry | None:
         if entry := self._entries.get(digest):

@@ -7,6 +7,8 @@ from contextlib import suppress
 
 from diffbench.sdk.errors import BadInput
 
+# The launcher names here the folder in which its intermediary keeps uploads.
+BLOB_FOLDER = "DIFFBENCH_BLOB_FOLDER"
 # The store's URL may hold a password. And a command that starts a bench of its own would wait in
 # the queue behind the very run that it serves.
 _WITHHELD = {
@@ -18,6 +20,7 @@ _WITHHELD = {
     "DIFFBENCH_TLS_KEY",
     "DIFFBENCH_DB",
     "DIFFBENCH_QUEUE",
+    BLOB_FOLDER,
 }
 
 

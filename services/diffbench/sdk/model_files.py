@@ -17,7 +17,7 @@ from onnx import numpy_helper
 
 from diffbench.sdk.blobs import digest_of
 from diffbench.sdk.errors import BadInput, first_line
-from diffbench.sdk.path_guard import parts_of, refuse_paths
+from diffbench.sdk.path_guard import parts_of, refuse_paths_in
 from diffbench.sdk.values import encode
 from diffbench.sdk.written_paths import find
 
@@ -90,7 +90,7 @@ def read_model(
     try:
         content = read_bounded(file)
         model = parse_model(file, content)
-        data = _adopt_external_data(model, file) if b"location" in content else {}
+        data = _adopt_external_data(model, file)
         if inputs or outputs is not None:
             given = {"input": inputs, "output": outputs}
             data_sets = [{f"{p}s": _given(model, p, files) for p, files in given.items() if files}]
@@ -99,7 +99,7 @@ def read_model(
     except OSError as error:
         raise BadInput(f"{error.filename or file}: {error.strerror or error}") from None
     content = model.SerializeToString() if data else content
-    refuse_paths(content, data)
+    refuse_paths_in(model, data)
     encoded = [
         {part: encode(tensors).SerializeToString(deterministic=True) for part, tensors in s.items()}
         for s in data_sets

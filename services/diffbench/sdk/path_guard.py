@@ -20,6 +20,13 @@ def refuse_paths(serialized: bytes, data_digests: Collection[str]) -> None:
         model = onnx.ModelProto.FromString(serialized)
     except DecodeError:
         raise BadInput("the model is not ONNX") from None
+    refuse_paths_in(model, data_digests)
+
+
+def refuse_paths_in(model: Message, data_digests: Collection[str]) -> None:
+    """For a model that is parsed already. Walking it costs less than searching its weights."""
+    import onnx
+
     for part in parts_of(model):
         if isinstance(part, onnx.TensorProto):
             for entry in part.external_data:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 from diffbench.sdk import wire  # isort: skip  (quietens gRPC, so it comes first)
 
@@ -13,6 +13,7 @@ from grpc_reflection.v1alpha import reflection
 
 from diffbench.sdk.blobs import BlobStore
 from diffbench.sdk.eval_service import Evals, EvalServicer
+from diffbench.sdk.shared_blobs import SharedBlobs
 from diffbench.sdk.token_guard import guards
 from diffbench.sdk.tool import Tool
 from diffbench.sdk.tool_service import ToolServicer
@@ -28,7 +29,8 @@ _SWITCH_SECONDS = 1e-4
 @contextmanager
 def serve_tool(tool: Tool, address: str) -> Iterator[str]:
     """Serves for as long as the block runs, and yields the bound address."""
-    with BlobStore() as blobs, closing(tool):
+    shared = SharedBlobs.at_hand()
+    with nullcontext(shared) if shared else BlobStore() as blobs, closing(tool):
         server = _server(address)
         add_ToolServiceServicer_to_server(ToolServicer(tool, blobs), server)
         with _running(server, "diffbench.v1.ToolService", address) as bound:

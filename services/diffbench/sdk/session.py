@@ -1,5 +1,6 @@
 """An eval's view of a run: the tools that it may ask, and the results that it may hand in."""
 
+import io
 import itertools
 import queue
 import threading
@@ -11,6 +12,7 @@ from typing import Any
 
 from diffbench.sdk import values
 from diffbench.sdk.errors import BadInput, encodable
+from diffbench.sdk.shared_blobs import SharedBlobs
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import eval_pb2, tool_pb2
 from diffbench.v1.blob_pb2 import BlobChunk
@@ -74,14 +76,18 @@ class Session:
         """Passes a result in the eval's own terms on to the client."""
         self._send(Outgoing(report=values.encode_struct(result)))
 
-    def fetch(self, digest: str) -> bytearray:
+    def fetch(self, digest: str) -> bytes:
         """A blob that the client uploaded. One thread at a time may fetch."""
+        if shared := SharedBlobs.at_hand():
+            # The intermediary knows best what to say of one that it lacks.
+            with suppress(BadInput):
+                return shared.path(digest).read_bytes()
         self._send(Outgoing(fetch=eval_pb2.FetchBlob(digest=digest)))
-        content = bytearray()
+        content = io.BytesIO()
         while chunk := self._chunks.get():
-            content += chunk.data
-            if len(content) >= chunk.size:
-                return content
+            content.write(chunk.data)
+            if content.tell() >= chunk.size:
+                return content.getvalue()
         raise RunEnded
 
     def share(self, notice: Mapping[str, object]) -> None:

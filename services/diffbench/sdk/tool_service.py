@@ -13,6 +13,7 @@ from diffbench.sdk import machine, values
 from diffbench.sdk.blobs import BlobStore, MissingBlob
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.path_guard import refuse_paths
+from diffbench.sdk.shared_blobs import SharedBlobs
 from diffbench.sdk.tool import Call, Module, OnnxSource, Program, Tool, ToolFailure
 from diffbench.sdk.verdicts import Verdict
 from diffbench.sdk.wire import status_text
@@ -26,7 +27,7 @@ _ABANDONED_SECONDS = 600
 
 
 class ToolServicer(ToolServiceServicer):
-    def __init__(self, tool: Tool, blobs: BlobStore) -> None:
+    def __init__(self, tool: Tool, blobs: BlobStore | SharedBlobs) -> None:
         self._tool = tool
         self._blobs = blobs
         self._declared = {setting.name: setting for setting in tool.describe({}).settings}

@@ -141,12 +141,26 @@ def test_generated_models_are_decided_and_their_directions_agree():
         forward = TangentJudge.like(reverse)
         elements += reverse.elements
         decided += reverse.decided * reverse.elements
-        nonzero += reverse.nonzero
+        # By model, since one large input of which little is read can outweigh all the others.
+        nonzero += reverse.nonzero / (reverse.elements or 1)
         if reverse.elements and reverse.decided == forward.decided == 1:
             (a, slack_a), (b, slack_b) = paired(reverse, forward), paired(forward, reverse)
             assert abs(a - b) <= slack_a + slack_b
             compared += 1
-    assert decided > 0.85 * elements and nonzero > 0.5 * elements and compared > 20
+    assert decided > 0.85 * elements and nonzero > 0.6 * 40 and compared > 20
+
+
+@pytest.mark.parametrize("op", ["Div", "Max", "PRelu", "Where"])
+def test_most_operators_that_can_broadcast_have_a_stretched_input_to_sum_over(op):
+    strategy = Recipe(ops=op, max_nodes=1).start(differentiable=True)
+    slots = []
+    for case in map(strategy.generate, range(60)):
+        judge, (node,) = GradientJudge.like(Judge(case)), case.graph.nodes
+        sizes = {name: judge.values[name].size for name in judge.targets}
+        size = judge.values[node.outputs[0]].size
+        slots.append({i for i, x in enumerate(node.inputs) if sizes.get(x, size) < size})
+    assert sum(map(bool, slots)) > len(slots) / 2
+    assert set().union(*slots) >= {"PRelu": {1}, "Where": {1, 2}}.get(op, {0, 1})
 
 
 def paired(judge, other):

@@ -205,6 +205,12 @@ class Builder:
             self.reusable.append(tensor)
         return tensor
 
+    def variable(self, dtype: DType, shape: Shape, domain: Domain = ANY) -> Tensor:
+        """A new graph input, and never a constant."""
+        name = self.name("x")
+        self.feeds[name] = values = leaf_values(dtype, shape, domain, self.random())
+        return Tensor(name, dtype, shape, values)
+
     def name(self, prefix: str) -> str:
         self._names += 1
         return f"{prefix}{self._names}"

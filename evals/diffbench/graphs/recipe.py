@@ -18,6 +18,10 @@ _FOR_DERIVATIVES: dict[str, Any] = {
     "max_nodes": 10,
     "max_rank": 4,
     "max_length": 4,
+    # A rule must sum over the axes that its operand was stretched along, and that gets forgotten.
+    "broadcast_rate": 0.6,
+    # Patterns are for optimizers. They repeat a few operators, and their operands are constants.
+    "pattern_rate": 0.07,
 }
 
 

@@ -20,6 +20,8 @@ GENDICE = (
 )
 # A small change to a float operand may change the result's shape.
 _SHAPED_BY_VALUES = ("OneHot", "Range", "Unique")
+# Its results are floats, but only zeros and ones, so no slope gets past it.
+_FLAT = ("Hardmax",)
 # ONNX Runtime 1.32 loads nothing newer than opset 28.
 DEFAULT_OPSETS = tuple(range(OLDEST_OPSET, 29))
 # NumPy stops at 64 axes, and the judge needs twice a tensor's rank for its pooling windows.
@@ -44,7 +46,7 @@ def differentiable_operators() -> tuple[str, ...]:
         name
         for name, schema in schemas.items()
         if schema and schema.typed_like[0] is not None and FLOAT32 in schema.outputs[0].dtypes
-        if not OPERATORS[name].jumps and name not in _SHAPED_BY_VALUES
+        if not OPERATORS[name].jumps and name not in _SHAPED_BY_VALUES + _FLAT
     )
     return (*smooth, "Cast", "Greater", "Less")
 
@@ -75,6 +77,11 @@ class GeneratorSettings:
     dtypes: Sequence[str] = ("float32",)  # of leaves
     # How often `guided` gives an axis a length around a vector width, beyond `max_length`.
     long_rate: float = 0.0
+    # How often an operand that may broadcast is a new input, which does.
+    broadcast_rate: float = 0.0
+    # How many of `guided`'s steps are patterns. One has about four nodes, so by default they make
+    # up about two fifths of a model.
+    pattern_rate: float = 0.2
 
     def __post_init__(self) -> None:
         for name in ("operators", "opsets", "dtypes"):
@@ -85,7 +92,7 @@ class GeneratorSettings:
                 raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}")
         if self.min_nodes > self.max_nodes:
             raise ValueError(f"min_nodes ({self.min_nodes}) is above max_nodes ({self.max_nodes})")
-        for name in ("pick_rate", "long_rate"):
+        for name in ("pick_rate", "long_rate", "broadcast_rate", "pattern_rate"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} must be between 0 and 1, not {getattr(self, name)}")
         if self.max_rank > _RANK_LIMIT:

@@ -7,11 +7,14 @@ from typing import Any
 from diffbench.graphs.builder import ANY_RANK, MAX_ELEMENTS, Builder
 from diffbench.graphs.declaration import Draft
 from diffbench.graphs.domains import ANY, Domain, leaf_values
-from diffbench.graphs.dtypes import INT64, NATIVE
+from diffbench.graphs.dtypes import FLOATS, INT64, NATIVE
 from diffbench.graphs.ir import DType, Shape, Tensor
-from diffbench.graphs.rules.shapes import broadcast, try_broadcast
+from diffbench.graphs.rules.shapes import broadcast, try_broadcast, with_length
 
 Draw = Callable[[Builder], Draft]
+
+# Elements. Otherwise each operand of a Sum could multiply the size of all that follows.
+_MOST_STRETCHED = 32
 
 
 def unary(domain: Domain = ANY, **ranges: tuple[float, float]) -> Draw:
@@ -43,6 +46,8 @@ def variadic(b: Builder) -> Draft:
 
 def broadcasting_with(b: Builder, dtype: DType, shape: Shape, domain: Domain = ANY) -> Tensor:
     """An operand that broadcasts with `shape`, in either direction."""
+    if _must_broadcast(b, dtype, shape):
+        return b.variable(dtype, _stretching_shape(b, shape), domain)
 
     def fits(other: Shape) -> bool:
         if other == shape:
@@ -55,6 +60,8 @@ def broadcasting_with(b: Builder, dtype: DType, shape: Shape, domain: Domain = A
 
 def broadcasting_to(b: Builder, dtype: DType, shape: Shape, domain: Domain = ANY) -> Tensor:
     """An operand that broadcasts to `shape` and leaves it as it is."""
+    if _must_broadcast(b, dtype, shape):
+        return b.variable(dtype, _stretched_shape(b, shape), domain)
     return b.operand(
         dtype=dtype,
         max_rank=len(shape),
@@ -62,6 +69,29 @@ def broadcasting_to(b: Builder, dtype: DType, shape: Shape, domain: Domain = ANY
         new=lambda: narrowed_shape(b, shape),
         domain=domain,
     )
+
+
+def _must_broadcast(b: Builder, dtype: DType, shape: Shape) -> bool:
+    """A rate of 0 draws no number, and so leaves a seed's models as they are."""
+    rate = b.settings.broadcast_rate
+    return rate > 0 and dtype in FLOATS and prod(shape) > 1 and b.chance(rate)
+
+
+def _stretched_shape(b: Builder, shape: Shape) -> Shape:
+    """One that broadcasts to `shape` with fewer elements. `shape` must have at least two."""
+    while prod(narrow := narrowed_shape(b, shape)) == prod(shape):
+        pass
+    return narrow
+
+
+def _stretching_shape(b: Builder, shape: Shape) -> Shape:
+    """One that is stretched to meet `shape`, or stretches it, or both."""
+    padded = (1, *shape) if len(shape) < b.settings.max_rank else shape
+    ones = [axis for axis, length in enumerate(padded) if length == 1]
+    if not ones or prod(shape) > _MOST_STRETCHED or b.chance():
+        return _stretched_shape(b, shape)
+    other = shape if b.chance() else _stretched_shape(b, shape)
+    return with_length((1,) * (len(padded) - len(other)) + other, b.choice(ones), b.length(2))
 
 
 def narrowed_shape(b: Builder, shape: Shape) -> Shape:

@@ -27,8 +27,6 @@ _INSISTENCE = 20
 _NEARBY = 8
 # An operator that is allowed less often than this gets one draw, and not three.
 _HOPELESS = 0.2
-# Of steps. A pattern has about four nodes, so patterns make up about two fifths of a model.
-_PATTERN_RATE = 0.2
 _FOCUSED_PATTERNS = 8
 _KNOWN_PATTERN = 0.03
 _KNOWN_PART = 0.25
@@ -90,7 +88,7 @@ class Guided(Strategy):
         self, b: GuidedBuilder, menu: Menu, anchor: Tensor | None, owed: bool
     ) -> bool:
         """`owed` says that the model has yet to get its focus, and needs room for it."""
-        if not menu.patterns or not b.chance(_PATTERN_RATE + b.style.computed_shapes):
+        if not menu.patterns or not b.chance(self.settings.pattern_rate + b.style.computed_shapes):
             return False
         before = len(b.nodes)
         room = self.settings.max_nodes - before - bool(menu.focus and owed)

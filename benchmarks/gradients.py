@@ -1,7 +1,7 @@
 """Does `fuzz --gradients` accuse only the guilty, and how soon?
 
 accusations  A campaign on eager JAX and PyTorch. Whether a finding is a false alarm takes reading,
-             so each is saved and listed.
+             so each is saved and listed. JAX's kernels are screened, unless `--kernels stock`.
 planted      Default campaigns on the test tool `misderived`, each until its three rules are caught.
 """
 
@@ -25,9 +25,16 @@ RULES = {"Cos": "sign", "Max": "missing sum", "Tanh": "1% factor"}
 PATIENCE_SECONDS = 300
 
 
-def accusations(out: Path, count: int, seed: int, jobs: int) -> None:
+def accusations(out: Path, count: int, seed: int, jobs: int, kernels: str) -> None:
     out.mkdir(parents=True)
-    command = [*COMMAND, "--tool", "jax:mode=eager", "--tool", "pytorch:mode=eager", "--json"]
+    command = [
+        *COMMAND,
+        "--tool",
+        f"jax:mode=eager,kernels={kernels}",
+        "--tool",
+        "pytorch:mode=eager",
+        "--json",
+    ]
     command += ["--count", count, "--seed", seed, "--jobs", jobs]
     command += ["--out", out, "--db", out / "store.db"]
     output = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE).stdout
@@ -36,6 +43,7 @@ def accusations(out: Path, count: int, seed: int, jobs: int) -> None:
     print(f"{totals['models']} models, {totals['operators']} operators, {totals['seconds']:.0f} s")
     print(f"gradient elements: {totals['decided']:.1%} decided, {totals['nonzero']:.1%} not zero")
     print(f"operators compared: {totals['tools']}; unconfirmed failures: {totals['unconfirmed']}")
+    print(f"JAX's time on stock kernels: {totals['stock_share']:.1%}")
     columns = ["id", "tool", "nodes", "count", "title"]
     rows = ([*map(finding.get, columns), reproduces(finding)] for finding in totals["findings"])
     say_table([*columns, "reproduces"], rows)
@@ -71,12 +79,15 @@ def main() -> None:
     parser.add_argument("measure", choices=("accusations", "planted"))
     parser.add_argument("--out", type=Path, default=Path("accusations"), help="a new folder")
     parser.add_argument("--count", type=int, default=2000, help="models, for accusations")
+    parser.add_argument("--kernels", choices=("auto", "stock"), default="auto")
     parser.add_argument("--campaigns", type=int, default=5, help="for planted")
     parser.add_argument("--seed", type=int, default=1000, help="tuning used seeds below 100")
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
     if arguments.measure == "accusations":
-        accusations(arguments.out, arguments.count, arguments.seed, arguments.jobs)
+        accusations(
+            arguments.out, arguments.count, arguments.seed, arguments.jobs, arguments.kernels
+        )
     else:
         seeds = range(arguments.seed, arguments.seed + arguments.campaigns)
         say_table(["seed", *RULES.values()], ([s, *planted(s, arguments.jobs)] for s in seeds))

@@ -224,6 +224,31 @@ class TestJax(Library):
     cases_per_operator = 1
     lacks = frozenset({"AffineGrid", "GridSample"})
 
+    def test_only_eager_mode_is_screened_and_that_can_be_declined(self, tool):
+        assert dict(tool.describe(mode="eager").screening) == {"kernels": "screen"}
+        assert not tool.describe().screening
+        assert not tool.describe(mode="eager", kernels="stock").screening
+        module = pb.Module(name="hello", settings={"kernels": "screen"})
+        with pytest.raises(grpc.RpcError, match="only with kernels=auto"):
+            tool.stub.Define(pb.DefineRequest(module=module))
+
+    def test_stock_settings_never_get_a_screened_kernel(self):
+        """Neither from memory nor from the shared folder, which gains a file for each kernel."""
+        program = f"""if True:
+            import os, numpy as np
+            from diffbench.backends.job import Job
+            from diffbench.tools.jax.compiler import JaxCompiler
+            compiler = JaxCompiler("cpu")
+            os.environ.update(compiler.environment)
+            model = Job.sample({{}}).serialized
+            for kernels in {["screen", "screen", "stock", "stock", "screen"]}:
+                job = Job(model, ".", {{"mode": "eager", "kernels": kernels}}, is_isolated=False)
+                (y,) = compiler.build(job)({{"x": np.ones(2, np.float32)}})
+                assert y.tolist() == [2, 2]
+                print(len(os.listdir(compiler.scratch.name)))"""
+        printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+        assert printed.split() == ["1", "1", "2", "2", "2"]
+
     @pytest.mark.parametrize("mode", ["eager", "compiled"])
     def test_a_failure_in_the_backward_pass_names_its_node(self, tool, mode):
         """JAX rebuilds the forward pass's frames for its traceback, without their globals."""

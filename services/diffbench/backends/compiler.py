@@ -88,6 +88,10 @@ class Compiler(ABC):
     def alternatives(self, settings: Settings) -> list[Settings]:
         return []
 
+    def gains_by_screening(self, settings: Settings) -> bool:
+        """Whether to offer the screening overlay to a caller with these settings."""
+        return True
+
     @abstractmethod
     def reproducer(self, settings: Settings) -> str:
         """Python that imports the compiler and defines `run(model, feeds)`.

@@ -65,7 +65,7 @@ class Supervisor(Tool):
                 threads=THREADS,
                 passes=compiler.passes,
                 approximating_passes=compiler.approximating_passes,
-                screening=self._screening,
+                screening=self._screening if compiler.gains_by_screening(settings) else {},
                 alternatives=[pb.Overlay(settings=s) for s in compiler.alternatives(settings)],
                 plainest=compiler.plainest,
                 startup_seconds=self._startup_seconds,

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from diffbench.backends.compiler import Settings
-from diffbench.tools.lowering.compiler import COMPILED, REFUSALS, LoweringCompiler
+from diffbench.backends.compiler import Setting, Settings
+from diffbench.tools.lowering.compiler import COMPILED, EAGER, MODE, REFUSALS, LoweringCompiler
+
+_SCREEN = "screen"
+_KERNELS = Setting(
+    "kernels",
+    'How XLA compiles. "auto" is "stock", and campaigns on eager mode try "screen" first.',
+    ("auto", "stock", _SCREEN),
+    "auto",
+)
+# Screening leans on a private name of JAX, and on options that XLA may drop.
+_SCREENED_RELEASES = "0.10."
 
 _CACHE = "JAX_COMPILATION_CACHE_DIR"
 # Some 200 MB. JAX's own limit would read the whole folder at each write.
@@ -48,6 +60,7 @@ class JaxCompiler(LoweringCompiler):
     id = "552c6cd9-5551-494e-a71a-a8fe375c67ab"
     packages = ("jax",)
     refusals = (*REFUSALS, r"\bUNIMPLEMENTED\b")
+    settings = (MODE, _KERNELS)
     usual_mode = COMPILED
     derivative_source = _DERIVATIVES
 
@@ -73,6 +86,20 @@ class JaxCompiler(LoweringCompiler):
             platform="cuda" if self.device == "cuda" else "cpu",
             compiled="jax.jit" if is_compiled else "lambda function: function",
         )
+
+    def gains_by_screening(self, settings: Settings) -> bool:
+        return self.mode(settings) == EAGER and settings[_KERNELS.name] == _KERNELS.default
+
+    def screening(self) -> Settings:
+        works = self.device != "cuda" and version("jaxlib").startswith(_SCREENED_RELEASES)
+        return {_KERNELS.name: _SCREEN} if works else {}
+
+    def configured(self, settings: Settings) -> AbstractContextManager[object]:
+        if settings.get(_KERNELS.name) != _SCREEN:
+            return nullcontext()
+        from diffbench.tools.jax.screening import screened
+
+        return screened(True)  # type: ignore[no-any-return]
 
     def load(self) -> str:
         # The import starts no thread. The first array does.

@@ -84,7 +84,7 @@ def tangent(model, inputs, tangents, of):
 
 
 class LoweringCompiler(Compiler):
-    settings = (MODE,)
+    settings: ClassVar[tuple[Setting, ...]] = (MODE,)
     # What "auto" runs.
     usual_mode: ClassVar[str]
     # Python that defines `reverse_mode` and `forward_mode`. Each takes the lowered function and
@@ -141,6 +141,10 @@ class LoweringCompiler(Compiler):
 
     def share_kernels(self) -> None:
         """Lets eager mode use what other workers of this service have compiled."""
+
+    def configured(self, settings: Settings) -> AbstractContextManager[object]:
+        """Surrounds all of the library's work on a model."""
+        return nullcontext()
 
     def compiling(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -216,7 +220,7 @@ class _Function:
         from diffbench.tools.lowering.node import NotLowered
 
         try:
-            with self._job.stage(name):
+            with self._compiler.configured(self._job.settings), self._job.stage(name):
                 yield
         except StageFailed as failed:
             error, program = failed.error, self._program

@@ -49,9 +49,10 @@ class LibraryTool(AutodiffTool):
             return self._backend.define(module, call)
         if self._python:
             raise BadInput(f"{self.name} takes python only for ONNX models")
-        usual = self.compiler.usual_mode
-        if module.settings.get(MODE.name, usual) not in (MODE.default, usual):
-            raise BadInput(f"{self.name} runs {module.name} only with mode={usual}")
+        for setting in self.compiler.settings:
+            usual = self.compiler.usual_mode if setting is MODE else setting.default
+            if module.settings.get(setting.name, usual) not in (setting.default, usual):
+                raise BadInput(f"{self.name} runs {module.name} only with {setting.name}={usual}")
         return super().define(module, call)
 
     def close(self) -> None:

@@ -28,10 +28,7 @@ _STOCK_SHARE = 0.205
 # Confirmations count toward that, but they find nothing, so new models keep a share of their own.
 _NEW_STOCK_SHARE = 0.12
 _ALTERNATIVE_SHARE = 0.04
-# torch.compile takes a thousand times what eager PyTorch does, so a share of that tool's own time
-# would never come due. A library's other mode gets this share of the job's time for each kind of
-# derivative, less a head start that spares a short campaign its first compilation.
-_OTHER_MODE_SHARE = 0.1
+# It spares a short campaign the first torch.compile.
 _HEAD_START_SECONDS = 15
 _BACKLOG = 64
 # A generated model's tensors take kilobytes, and every job may hit the same leak at once.
@@ -75,7 +72,7 @@ class Subject:
         self._slower = [(self.quick.on(o), _ALTERNATIVE_SHARE / len(others)) for o in others]
         if self.quick.overlay:
             self._slower.append((self._stock, _NEW_STOCK_SHARE))
-        self._started = time.monotonic()
+        self._shares_start = time.monotonic() + _HEAD_START_SECONDS
         self._backlog: deque[Judge] = deque(maxlen=_BACKLOG)
         self._spent_on_new_models: Counter[int] = Counter()
         self._recent_seconds: dict[frozenset[tuple[str, str]], deque[float]] = {}
@@ -186,12 +183,20 @@ class Subject:
 
     def _is_owed(self, index: int) -> bool:
         backend, share = self._slower[index]
-        if self.function != Judge.function and not self.quick.overlay:
-            elapsed = time.monotonic() - self._started - _HEAD_START_SECONDS
-            return self._spent_on_new_models[index] / 1e9 < _OTHER_MODE_SHARE * elapsed
         too_little_stock = self.stock_nanoseconds < _STOCK_SHARE * self.nanoseconds
-        too_few_models = self._spent_on_new_models[index] < share * self.nanoseconds
+        too_few_models = self._spent_on_new_models[index] < share * self._shared_nanoseconds
         return too_few_models or (too_little_stock and backend is self._stock)
+
+    @property
+    def _shared_nanoseconds(self) -> float:
+        """What the slower settings get shares of.
+
+        A tool that needs screening takes most of the job's time. Another may take next to none:
+        torch.compile is a thousand times slower than eager PyTorch, and would never come due.
+        """
+        if self.quick.overlay:
+            return self.nanoseconds
+        return 1e9 * (time.monotonic() - self._shares_start)
 
     def _share(self, rule: Rule | None, is_refusal: bool) -> bool:
         if rule:

@@ -8,6 +8,7 @@ import pytest
 from onnx import helper
 
 from backends.conftest import parse
+from diffbench.graphs.serde import STANDARD_DOMAINS
 from diffbench.tools.lowering.node import NotLowered
 from diffbench.tools.lowering.program import lower
 
@@ -37,6 +38,14 @@ def test_a_computed_shape_leaves_only_the_call_that_uses_it(library):
         "v5 = x0.reshape((4,))",
         "return [v5]",
     ]
+
+
+@pytest.mark.parametrize("domain", STANDARD_DOMAINS)
+def test_the_opset_is_read_wherever_the_judge_reads_it(library, domain):
+    model = single("Neg", opset=99)
+    model.opset_import[0].domain = domain
+    with pytest.raises(NotLowered, match="an opset after"):
+        lower(model, {"x": X}, library)
 
 
 def test_no_name_of_the_model_reaches_the_source(library):

@@ -31,6 +31,8 @@ Feeds = Mapping[str, NDArray[Any]]
 
 # A later opset may change what an operator means.
 _NEWEST_OPSET = 29
+# As in `graphs.serde`, which a worker cannot import. A test holds the two together.
+_STANDARD_DOMAINS = ("", "ai.onnx")
 _COMMON_DTYPES = (
     "bool",
     "uint8",
@@ -87,7 +89,7 @@ def lower(model: onnx.ModelProto, feeds: Feeds, library: str) -> Program:
 
 
 def _opset(model: onnx.ModelProto) -> int:
-    return max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
+    return max((o.version for o in model.opset_import if o.domain in _STANDARD_DOMAINS), default=0)
 
 
 @contextmanager

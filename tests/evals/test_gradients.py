@@ -12,9 +12,11 @@ from conftest import Cli
 from diffbench.evals.backend import Backend, Observation
 from diffbench.evals.findings.incident import Incident
 from diffbench.evals.findings.reproducer import reproducer
+from diffbench.evals.findings.signature import signatures
 from diffbench.graphs.ir import Node
-from diffbench.graphs.judge import GradientJudge, judge_node
+from diffbench.graphs.judge import GradientJudge, TangentJudge, judge_node
 from diffbench.intermediary.launcher import local_bench
+from diffbench.sdk.identity import short_id
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1.tool_pb2 import DescribeResponse
 
@@ -66,6 +68,21 @@ def test_the_reproducer_of_a_hang_waits_as_long_as_the_campaign_did():
     judge = GradientJudge.like(judge_node(Node("Neg", ("x",), ("y",)), 18, [np.ones(1)]))
     seen = Observation(0, 120.2, Verdict.TIMEOUT, function="gradient")
     assert "TIMEOUT_SECONDS = 120\n" in reproducer(Incident(Backend(tool), judge, seen))
+
+
+def test_scalars_of_a_wrong_dtype_are_one_bug_and_keep_their_ids():
+    tool = SimpleNamespace(description=DescribeResponse(id="464c0af7-befe-4181-bba0-eb7e5c30788b"))
+
+    def ids(op, shape):
+        judge = judge_node(Node(op, ("x",), ("y",)), 28, [np.ones(shape, np.float32)])
+        outputs = [np.ones(shape, np.float64)]
+        seen = Observation(0, 0, Verdict.WRONG_DTYPE, outputs, stage="tangent", function="tangent")
+        incident = Incident(Backend(tool), TangentJudge.like(judge), seen)
+        return list(map(short_id, signatures(incident, (), is_minimal=True)))
+
+    (selu, alias), (shrink, same) = ids("Selu", ()), ids("Shrink", ())
+    assert (selu, shrink, alias) == ("68bd686c54eb", "08c412192a75", same)
+    assert alias not in ids("Selu", (2,))
 
 
 def test_a_tool_without_derivatives_is_refused(cli):

@@ -69,6 +69,8 @@ def signatures(incident: Incident, passes: Sequence[str], is_minimal: bool) -> l
         found.append({"operators": families, "traits": traits, "dtype": is_dtype})
     elif not has_message:
         found.append({"stage": stage, "operators": sorted(operators), "verdict": verdict.value})
+    if is_minimal and _promotes_a_scalar(incident):
+        found.append({"traits": ["scalar promoted"]})
     base: Signature = {"version": VERSION, "tool": incident.backend.tool.description.id}
     if incident.judge.forward is not incident.judge:
         base["function"] = incident.judge.function
@@ -93,6 +95,15 @@ def _computes_in_float32(incident: Incident) -> bool:
     expected, actual = judge.values[seen.suspect], seen.outputs[index]
     close = np.allclose(actual, expected, _FLOAT32_SLACK, _FLOAT32_SLACK, equal_nan=True)
     return expected.dtype == np.float64 and bool(close)
+
+
+def _promotes_a_scalar(incident: Incident) -> bool:
+    """Libraries type a scalar by rules of its own, which every operator's derivative shares."""
+    judge, seen = incident.judge, incident.seen
+    if seen.verdict != Verdict.WRONG_DTYPE or seen.outputs is None or judge.forward is judge:
+        return False
+    pairs = zip(judge.ports, seen.outputs, strict=True)
+    return all(port.shape == () for port, actual in pairs if port.dtype != actual.dtype)
 
 
 def _family(op: str) -> str:

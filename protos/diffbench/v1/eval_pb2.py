@@ -28,7 +28,7 @@ from diffbench.v1 import tool_pb2 as diffbench_dot_v1_dot_tool__pb2
 from diffbench.v1 import value_pb2 as diffbench_dot_v1_dot_value__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x64iffbench/v1/eval.proto\x12\x0c\x64iffbench.v1\x1a\x17\x64iffbench/v1/blob.proto\x1a\x19\x64iffbench/v1/result.proto\x1a\x17\x64iffbench/v1/tool.proto\x1a\x18\x64iffbench/v1/value.proto\"O\n\x18\x45valServiceDefineRequest\x12%\n\x07options\x18\x01 \x01(\x0b\x32\x14.diffbench.v1.Struct\x12\x0c\n\x04\x65val\x18\x02 \x01(\t\"\xaf\x01\n\x19\x45valServiceDefineResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12 \n\x04mode\x18\x03 \x01(\x0e\x32\x12.diffbench.v1.Mode\x12*\n\x05\x63\x61ses\x18\x04 \x03(\x0b\x32\x1b.diffbench.v1.BenchmarkCase\x12*\n\x08requires\x18\x05 \x03(\x0e\x32\x18.diffbench.v1.Capability\"\xe6\x01\n\x1a\x45valServiceEvaluateRequest\x12$\n\x05start\x18\x01 \x01(\x0b\x32\x13.diffbench.v1.StartH\x00\x12$\n\x05reply\x18\x02 \x01(\x0b\x32\x13.diffbench.v1.ReplyH\x00\x12(\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x17.diffbench.v1.BlobChunkH\x00\x12&\n\x06notice\x18\x04 \x01(\x0b\x32\x14.diffbench.v1.StructH\x00\x12\"\n\x04stop\x18\x05 \x01(\x0b\x32\x12.diffbench.v1.StopH\x00\x42\x06\n\x04kind\"\x91\x01\n\x05Start\x12%\n\x07options\x18\x01 \x01(\x0b\x32\x14.diffbench.v1.Struct\x12(\n\x05tools\x18\x02 \x03(\x0b\x32\x19.diffbench.v1.Participant\x12\x0b\n\x03job\x18\x03 \x01(\x05\x12\x0c\n\x04jobs\x18\x04 \x01(\x05\x12\x0c\n\x04\x65val\x18\x05 \x01(\t\x12\x0e\n\x06\x64riven\x18\x06 \x01(\x08\"\x06\n\x04Stop\"\x84\x02\n\x05Reply\x12\x10\n\x08round_id\x18\x01 \x01(\x03\x12\x13\n\x0bnanoseconds\x18\x02 \x01(\x03\x12\x32\n\x08\x64\x65scribe\x18\x03 \x01(\x0b\x32\x1e.diffbench.v1.DescribeResponseH\x00\x12.\n\x06\x64\x65\x66ine\x18\x04 \x01(\x0b\x32\x1c.diffbench.v1.DefineResponseH\x00\x12\x32\n\x08\x65valuate\x18\x05 \x01(\x0b\x32\x1e.diffbench.v1.EvaluateResponseH\x00\x12\x30\n\x07release\x18\x06 \x01(\x0b\x32\x1d.diffbench.v1.ReleaseResponseH\x00\x42\n\n\x08response\"\xe9\x02\n\x1b\x45valServiceEvaluateResponse\x12$\n\x05round\x18\x01 \x01(\x0b\x32\x13.diffbench.v1.RoundH\x00\x12*\n\x08\x61nalysis\x18\x02 \x01(\x0b\x32\x16.diffbench.v1.AnalysisH\x00\x12(\n\x07\x66inding\x18\x03 \x01(\x0b\x32\x15.diffbench.v1.FindingH\x00\x12*\n\x08progress\x18\x04 \x01(\x0b\x32\x16.diffbench.v1.ProgressH\x00\x12&\n\x06report\x18\x05 \x01(\x0b\x32\x14.diffbench.v1.StructH\x00\x12(\n\x05\x66\x65tch\x18\x06 \x01(\x0b\x32\x17.diffbench.v1.FetchBlobH\x00\x12 \n\x03\x65nd\x18\x07 \x01(\x0b\x32\x11.diffbench.v1.EndH\x00\x12&\n\x06notice\x18\x08 \x01(\x0b\x32\x14.diffbench.v1.StructH\x00\x42\x06\n\x04kind\"\x87\x02\n\x05Round\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x31\n\x08\x64\x65scribe\x18\x04 \x01(\x0b\x32\x1d.diffbench.v1.DescribeRequestH\x00\x12-\n\x06\x64\x65\x66ine\x18\x05 \x01(\x0b\x32\x1b.diffbench.v1.DefineRequestH\x00\x12\x31\n\x08\x65valuate\x18\x06 \x01(\x0b\x32\x1d.diffbench.v1.EvaluateRequestH\x00\x12/\n\x07release\x18\x07 \x01(\x0b\x32\x1c.diffbench.v1.ReleaseRequestH\x00\x42\t\n\x07request\"s\n\x08Progress\x12\x36\n\x08\x63ounters\x18\x01 \x03(\x0b\x32$.diffbench.v1.Progress.CountersEntry\x1a/\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x1b\n\tFetchBlob\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"\x05\n\x03\x45nd*O\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0e\n\nMODE_TIMED\x10\x01\x12\x0e\n\nMODE_CHECK\x10\x02\x12\x11\n\rMODE_CAMPAIGN\x10\x03\x32\xcd\x01\n\x0b\x45valService\x12Y\n\x06\x44\x65\x66ine\x12&.diffbench.v1.EvalServiceDefineRequest\x1a\'.diffbench.v1.EvalServiceDefineResponse\x12\x63\n\x08\x45valuate\x12(.diffbench.v1.EvalServiceEvaluateRequest\x1a).diffbench.v1.EvalServiceEvaluateResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x64iffbench/v1/eval.proto\x12\x0c\x64iffbench.v1\x1a\x17\x64iffbench/v1/blob.proto\x1a\x19\x64iffbench/v1/result.proto\x1a\x17\x64iffbench/v1/tool.proto\x1a\x18\x64iffbench/v1/value.proto\"O\n\x18\x45valServiceDefineRequest\x12%\n\x07options\x18\x01 \x01(\x0b\x32\x14.diffbench.v1.Struct\x12\x0c\n\x04\x65val\x18\x02 \x01(\t\"\xc8\x01\n\x19\x45valServiceDefineResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12 \n\x04mode\x18\x03 \x01(\x0e\x32\x12.diffbench.v1.Mode\x12*\n\x05\x63\x61ses\x18\x04 \x03(\x0b\x32\x1b.diffbench.v1.BenchmarkCase\x12*\n\x08requires\x18\x05 \x03(\x0e\x32\x18.diffbench.v1.Capability\x12\x17\n\x0ftimeout_seconds\x18\x06 \x01(\x01\"\xe6\x01\n\x1a\x45valServiceEvaluateRequest\x12$\n\x05start\x18\x01 \x01(\x0b\x32\x13.diffbench.v1.StartH\x00\x12$\n\x05reply\x18\x02 \x01(\x0b\x32\x13.diffbench.v1.ReplyH\x00\x12(\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x17.diffbench.v1.BlobChunkH\x00\x12&\n\x06notice\x18\x04 \x01(\x0b\x32\x14.diffbench.v1.StructH\x00\x12\"\n\x04stop\x18\x05 \x01(\x0b\x32\x12.diffbench.v1.StopH\x00\x42\x06\n\x04kind\"\x91\x01\n\x05Start\x12%\n\x07options\x18\x01 \x01(\x0b\x32\x14.diffbench.v1.Struct\x12(\n\x05tools\x18\x02 \x03(\x0b\x32\x19.diffbench.v1.Participant\x12\x0b\n\x03job\x18\x03 \x01(\x05\x12\x0c\n\x04jobs\x18\x04 \x01(\x05\x12\x0c\n\x04\x65val\x18\x05 \x01(\t\x12\x0e\n\x06\x64riven\x18\x06 \x01(\x08\"\x06\n\x04Stop\"\x84\x02\n\x05Reply\x12\x10\n\x08round_id\x18\x01 \x01(\x03\x12\x13\n\x0bnanoseconds\x18\x02 \x01(\x03\x12\x32\n\x08\x64\x65scribe\x18\x03 \x01(\x0b\x32\x1e.diffbench.v1.DescribeResponseH\x00\x12.\n\x06\x64\x65\x66ine\x18\x04 \x01(\x0b\x32\x1c.diffbench.v1.DefineResponseH\x00\x12\x32\n\x08\x65valuate\x18\x05 \x01(\x0b\x32\x1e.diffbench.v1.EvaluateResponseH\x00\x12\x30\n\x07release\x18\x06 \x01(\x0b\x32\x1d.diffbench.v1.ReleaseResponseH\x00\x42\n\n\x08response\"\xe9\x02\n\x1b\x45valServiceEvaluateResponse\x12$\n\x05round\x18\x01 \x01(\x0b\x32\x13.diffbench.v1.RoundH\x00\x12*\n\x08\x61nalysis\x18\x02 \x01(\x0b\x32\x16.diffbench.v1.AnalysisH\x00\x12(\n\x07\x66inding\x18\x03 \x01(\x0b\x32\x15.diffbench.v1.FindingH\x00\x12*\n\x08progress\x18\x04 \x01(\x0b\x32\x16.diffbench.v1.ProgressH\x00\x12&\n\x06report\x18\x05 \x01(\x0b\x32\x14.diffbench.v1.StructH\x00\x12(\n\x05\x66\x65tch\x18\x06 \x01(\x0b\x32\x17.diffbench.v1.FetchBlobH\x00\x12 \n\x03\x65nd\x18\x07 \x01(\x0b\x32\x11.diffbench.v1.EndH\x00\x12&\n\x06notice\x18\x08 \x01(\x0b\x32\x14.diffbench.v1.StructH\x00\x42\x06\n\x04kind\"\x87\x02\n\x05Round\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x31\n\x08\x64\x65scribe\x18\x04 \x01(\x0b\x32\x1d.diffbench.v1.DescribeRequestH\x00\x12-\n\x06\x64\x65\x66ine\x18\x05 \x01(\x0b\x32\x1b.diffbench.v1.DefineRequestH\x00\x12\x31\n\x08\x65valuate\x18\x06 \x01(\x0b\x32\x1d.diffbench.v1.EvaluateRequestH\x00\x12/\n\x07release\x18\x07 \x01(\x0b\x32\x1c.diffbench.v1.ReleaseRequestH\x00\x42\t\n\x07request\"s\n\x08Progress\x12\x36\n\x08\x63ounters\x18\x01 \x03(\x0b\x32$.diffbench.v1.Progress.CountersEntry\x1a/\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x1b\n\tFetchBlob\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"\x05\n\x03\x45nd*O\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0e\n\nMODE_TIMED\x10\x01\x12\x0e\n\nMODE_CHECK\x10\x02\x12\x11\n\rMODE_CAMPAIGN\x10\x03\x32\xcd\x01\n\x0b\x45valService\x12Y\n\x06\x44\x65\x66ine\x12&.diffbench.v1.EvalServiceDefineRequest\x1a\'.diffbench.v1.EvalServiceDefineResponse\x12\x63\n\x08\x45valuate\x12(.diffbench.v1.EvalServiceEvaluateRequest\x1a).diffbench.v1.EvalServiceEvaluateResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,32 +37,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PROGRESS_COUNTERSENTRY']._loaded_options = None
   _globals['_PROGRESS_COUNTERSENTRY']._serialized_options = b'8\001'
-  _globals['_MODE']._serialized_start=1838
-  _globals['_MODE']._serialized_end=1917
+  _globals['_MODE']._serialized_start=1863
+  _globals['_MODE']._serialized_end=1942
   _globals['_EVALSERVICEDEFINEREQUEST']._serialized_start=144
   _globals['_EVALSERVICEDEFINEREQUEST']._serialized_end=223
   _globals['_EVALSERVICEDEFINERESPONSE']._serialized_start=226
-  _globals['_EVALSERVICEDEFINERESPONSE']._serialized_end=401
-  _globals['_EVALSERVICEEVALUATEREQUEST']._serialized_start=404
-  _globals['_EVALSERVICEEVALUATEREQUEST']._serialized_end=634
-  _globals['_START']._serialized_start=637
-  _globals['_START']._serialized_end=782
-  _globals['_STOP']._serialized_start=784
-  _globals['_STOP']._serialized_end=790
-  _globals['_REPLY']._serialized_start=793
-  _globals['_REPLY']._serialized_end=1053
-  _globals['_EVALSERVICEEVALUATERESPONSE']._serialized_start=1056
-  _globals['_EVALSERVICEEVALUATERESPONSE']._serialized_end=1417
-  _globals['_ROUND']._serialized_start=1420
-  _globals['_ROUND']._serialized_end=1683
-  _globals['_PROGRESS']._serialized_start=1685
-  _globals['_PROGRESS']._serialized_end=1800
-  _globals['_PROGRESS_COUNTERSENTRY']._serialized_start=1753
-  _globals['_PROGRESS_COUNTERSENTRY']._serialized_end=1800
-  _globals['_FETCHBLOB']._serialized_start=1802
-  _globals['_FETCHBLOB']._serialized_end=1829
-  _globals['_END']._serialized_start=1831
-  _globals['_END']._serialized_end=1836
-  _globals['_EVALSERVICE']._serialized_start=1920
-  _globals['_EVALSERVICE']._serialized_end=2125
+  _globals['_EVALSERVICEDEFINERESPONSE']._serialized_end=426
+  _globals['_EVALSERVICEEVALUATEREQUEST']._serialized_start=429
+  _globals['_EVALSERVICEEVALUATEREQUEST']._serialized_end=659
+  _globals['_START']._serialized_start=662
+  _globals['_START']._serialized_end=807
+  _globals['_STOP']._serialized_start=809
+  _globals['_STOP']._serialized_end=815
+  _globals['_REPLY']._serialized_start=818
+  _globals['_REPLY']._serialized_end=1078
+  _globals['_EVALSERVICEEVALUATERESPONSE']._serialized_start=1081
+  _globals['_EVALSERVICEEVALUATERESPONSE']._serialized_end=1442
+  _globals['_ROUND']._serialized_start=1445
+  _globals['_ROUND']._serialized_end=1708
+  _globals['_PROGRESS']._serialized_start=1710
+  _globals['_PROGRESS']._serialized_end=1825
+  _globals['_PROGRESS_COUNTERSENTRY']._serialized_start=1778
+  _globals['_PROGRESS_COUNTERSENTRY']._serialized_end=1825
+  _globals['_FETCHBLOB']._serialized_start=1827
+  _globals['_FETCHBLOB']._serialized_end=1854
+  _globals['_END']._serialized_start=1856
+  _globals['_END']._serialized_end=1861
+  _globals['_EVALSERVICE']._serialized_start=1945
+  _globals['_EVALSERVICE']._serialized_end=2150
 # @@protoc_insertion_point(module_scope)

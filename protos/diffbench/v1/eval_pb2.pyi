@@ -81,10 +81,13 @@ class EvalServiceDefineResponse(_message.Message):
     MODE_FIELD_NUMBER: _builtins.int
     CASES_FIELD_NUMBER: _builtins.int
     REQUIRES_FIELD_NUMBER: _builtins.int
+    TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     id: _builtins.str
     """A random UUID, fixed for the life of the eval."""
     mode: Global___Mode.ValueType
+    timeout_seconds: _builtins.float
+    """The limit on a round, if the client sets none. 0 for the one that goes with the mode."""
     @_builtins.property
     def cases(self) -> _containers.RepeatedCompositeFieldContainer[_result_pb2.BenchmarkCase]:
         """Empty if the cases are made up as the run goes."""
@@ -101,10 +104,11 @@ class EvalServiceDefineResponse(_message.Message):
         mode: Global___Mode.ValueType = ...,
         cases: _abc.Iterable[_result_pb2.BenchmarkCase] | None = ...,
         requires: _abc.Iterable[_tool_pb2.Capability.ValueType] | None = ...,
+        timeout_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "id", b"id", "mode", b"mode", "name", b"name", "requires", b"requires"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "id", b"id", "mode", b"mode", "name", b"name", "requires", b"requires", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,6 +27,8 @@ class Eval(ABC, Generic[OptionsT]):
     id: ClassVar[str]
     mode: ClassVar[eval_pb2.Mode.ValueType] = eval_pb2.MODE_TIMED
     requires: ClassVar[Sequence[tool_pb2.Capability.ValueType]] = ()
+    # The limit on a round, if the client sets none. 0 for the one that goes with `mode`.
+    timeout_seconds: ClassVar[float] = 0
     options_type: type[OptionsT]
 
     def __init__(self, options: Mapping[str, Any]) -> None:

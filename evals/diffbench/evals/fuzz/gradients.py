@@ -39,6 +39,8 @@ class _GradientJob(Job):
             compared = self._count_compared(subject, part)
             if subject.function == whole.function:
                 common &= {node.outputs for node in compared}
+                # Each tool differentiates a part of its own, so one that cannot leaves others be.
+                self._counters[f"models lost on {subject.label}"] += not compared
             parts[subject.label] = right = None if wrong or not compared else part
             self._second_opinions(subject, right)
         self._count_generated(whole)
@@ -68,4 +70,6 @@ class Gradients(Fuzz):
     name = "gradients"
     id = "5d1c7e52-8b0f-4a53-9f6e-2c47a1d9b3e8"
     requires = (tool_pb2.CAPABILITY_GRADIENT,)
+    # A first torch.compile builds a forward and a backward kernel with a C++ compiler.
+    timeout_seconds = 120
     job_type = _GradientJob

@@ -132,18 +132,15 @@ def _require_coverage(
     listed = arguments.ops if arguments.ops not in (None, "all", "gendice") else ""
     focus = _names(",".join(arguments.focus or ()))
     missed = [op for op in dict.fromkeys(focus + _names(listed)) if not counters[f"compared {op}"]]
-    # Each tool differentiates its own part of a model, so one that cannot leaves the others be.
-    scope = "any" if arguments.gradients else "every"
-    idle = [t for t in tools if arguments.gradients and not counters[f"gradient of {t}"]]
-    is_empty = (
-        len(idle) == len(tools) if arguments.gradients else not counters["operators_compared"]
-    )
+    # The eval counts what it holds to be compared, and the models that one tool missed by itself.
+    is_empty = not any(count for name, count in counters.items() if name.startswith("compared "))
+    idle = [tool for tool in tools if 0 < counters["models"] == counters[f"models lost on {tool}"]]
     if is_empty:
-        problem = f"no operator was compared on {scope} tool"
+        problem = "no operator was compared"
     elif idle:
         problem = f"no operator was compared on {' or '.join(idle)}"
     elif missed:
-        problem = f"never compared on {scope} tool: {', '.join(missed)}"
+        problem = f"never compared: {', '.join(missed)}"
     else:
         return
     problem += " (a tool refuses or fails, or the campaign was too short)"

@@ -1,5 +1,7 @@
 """Runs a command, and turns each way of giving up into one line and an exit status."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -9,6 +11,8 @@ from diffbench.sdk.errors import BadInput, BenchFailure
 
 
 def main() -> int:
+    # As it exits, Python would spend a tenth of a second collecting the modules that were imported.
+    atexit.register(gc.freeze)
     try:
         return _run(sys.argv[1:])
     except BadInput as error:

@@ -12,8 +12,9 @@ unexport PYTHONDONTWRITEBYTECODE
 fuzz: $(VENV)/.base
 	$(BIN)/diffbench fuzz --seconds 60 || [ $$? -eq 1 ]
 
+# With worksteal a file's tests mostly stay in one process, and its services start once.
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # Builds the images, and tests the stack of compose.yaml on a Docker engine.
 test-compose: $(VENV)/.dev

@@ -6,12 +6,15 @@ from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# As in a service. With every core taken, a pool's threads spin: small products take far longer.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import onnx
 import pytest
 from hypothesis import HealthCheck, settings
 
 import planted
+from diffbench.intermediary.hosting import calm_collector
 from diffbench.intermediary.launcher import local_bench
 
 # Property tests draw the same examples on every run, however busy the machine is.
@@ -23,6 +26,10 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    calm_collector()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,7 +47,7 @@ def _private_environment(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bench(_private_environment):
     """One local bench for all tests that need no other, since TVM takes seconds to start."""
-    evals = ["check", "conformance", "fuzz", "fuzz", "hello", "latency", "reduce"]
+    evals = ["check", "conformance", "fuzz", "fuzz", "hello", "latency", "reduce", "saddle"]
     tools = ["tvm", "onnxruntime", "onnx-reference", "planted", "manual"]
     with local_bench(evals, tools) as client:
         yield client

@@ -3,11 +3,13 @@
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from importlib.metadata import version
 
 import grpc
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from diffbench.evals.autodiff.validation import judge
 from diffbench.intermediary.launcher import local_bench
@@ -65,7 +67,11 @@ class AnyTool:
     @pytest.fixture(scope="class")
     @classmethod
     def own_bench(cls):
-        with local_bench(PLAIN + NESTED, [cls.name]) as client:
+        with ExitStack() as stack:
+            with pytest.MonkeyPatch.context() as patch:
+                # It compiles in two thirds of the time. `service` keeps XLA's optimizations.
+                patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+                client = stack.enter_context(local_bench(PLAIN + NESTED, [cls.name]))
             yield client
 
     @pytest.fixture(scope="class")
@@ -143,12 +149,14 @@ class AnyTool:
         argument, _ = workload("gmm", d=[32], k=[25])
         handle = service.define("gmm").handle
         samples(service.evaluate("gmm", "objective", argument, handle=handle))
-        wall, cpu = time.perf_counter(), time.process_time()
-        samples(
-            service.evaluate("gmm", "objective", argument | {"min_seconds": 0.5}, handle=handle)
-        )
+        argument |= {"min_seconds": 0.5}
+        # The suite's own limit must not stand in for the tool's.
+        with threadpool_limits(cores()):
+            wall, cpu = time.perf_counter(), time.process_time()
+            samples(service.evaluate("gmm", "objective", argument, handle=handle))
+            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         # A busy machine can only lower this ratio.
-        assert (time.process_time() - cpu) / (time.perf_counter() - wall) < 1.25
+        assert cpu / wall < 1.25
 
     @pytest.mark.skipif(cores() < 2, reason="needs two cores")
     def test_modules_with_different_thread_counts_take_turns(self, service):

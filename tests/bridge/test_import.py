@@ -21,9 +21,9 @@ def lines(entries):
 
 
 @pytest.mark.parametrize("format_", ["current", "original"])
-def test_a_log_is_imported_once_with_its_timings(cli, format_):
+def test_a_log_is_imported_once_with_its_timings(cli, remote, format_):
     logging = ["-o", "log", "--log-format", format_]
-    (live,) = cli.json("run", "--eval", "hello", "--tool", "manual", *logging, status=0)["runs"]
+    (live,) = remote.json("run", "--eval", "hello", "--tool", "manual", *logging, status=0)["runs"]
     windows = "\ufeff" + (cli.folder / "log").read_text().replace("\n", "\r\n")
     (cli.folder / "copy.gz").write_bytes(gzip.compress(windows.encode()))
     flags = ["--tool", "theirs", "--tool-version", "2", "--date", "2026-03-10", "--db", "db"]

@@ -79,11 +79,12 @@ def test_a_matrix_goes_on_past_a_bad_pair_and_logs_each_apart(cli):
         ("hello invalid\n", 1),
     ],
 )
-def test_outcomes_are_checked_against_a_list(cli, listing, status):
-    (cli.folder / "manual").mkdir()
-    (cli.folder / "manual" / "evals.txt").write_text(listing)
+def test_outcomes_are_checked_against_a_list(remote, listing, status):
+    (remote.folder / "manual").mkdir()
+    (remote.folder / "manual" / "evals.txt").write_text(listing)
     evals = ["--eval", "hello", "--eval", "saddle"]
-    assert cli("run", *evals, "--tool", "manual", "--check", ".").returncode == status
+    done = remote("run", *evals, "--tool", "manual", "--check", ".")
+    assert done.returncode == status and "undefined" in done.stdout
 
 
 def test_a_mistyped_outcome_is_refused_before_anything_runs(cli):

@@ -23,11 +23,13 @@ from history.made_up import case
 LOCAL = "127.0.0.1:0"
 INTERMEDIARY = f"""
 import sys
+from diffbench.intermediary.hosting import calm_collector
 from diffbench.intermediary.registry import Registry
 from diffbench.intermediary.service import serve_intermediary
 
 registry = Registry({{"e": [sys.argv[1]]}}, {{"t": sys.argv[2]}})
 with serve_intermediary(registry, sys.argv[3], "{LOCAL}") as address:
+    calm_collector()
     print(address, flush=True)
     sys.stdin.read()
 """

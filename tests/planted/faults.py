@@ -1,6 +1,7 @@
 """The faults. This file is also the second half of every reproducer, so it stands alone."""
 
 import ctypes
+import mmap
 import os
 import time
 
@@ -81,11 +82,18 @@ class Fault:
             raise KeyError("planted")
         if self._name == "slow":
             time.sleep(4)
-        held = []
-        while self._name in ("hang", "allocate"):
+        if self._name == "allocate":
+            self._grow()
+        while self._name == "hang":
             time.sleep(0.005)
-            if self._name == "allocate":
-                held.append(np.ones(8 << 20, np.uint8))
+
+    def _grow(self):
+        """Maps the same pages again and again: the process's size grows, and costs no memory."""
+        pages, held = os.memfd_create("planted"), []
+        os.ftruncate(pages, 16 << 20)
+        while True:
+            time.sleep(0.005)
+            held.append(mmap.mmap(pages, 0, mmap.MAP_SHARED | mmap.MAP_POPULATE))
 
     def spoiled(self, outputs):
         """Changes the shape or type of the outputs that depend on a struck node."""

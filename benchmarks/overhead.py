@@ -74,7 +74,9 @@ def main() -> None:
         for eval_, flags, runs in (("hello", [], HELLO_RUNS), ("lse", SMALL, 1)):
             each = (overheads(our_rounds(folder, eval_, "manual", flags)) for _ in range(runs))
             small = [overhead for run in each for overhead in run]
-            print(f"{len(small)} small rounds of {eval_}: median {statistics.median(small):.2f} ms")
+            # Quick rounds are stored in batches, whose cost shows only in the mean.
+            median, mean = statistics.median(small), statistics.mean(small)
+            print(f"{len(small)} small rounds of {eval_}: median {median:.2f} ms, mean {mean:.2f}")
         ours, theirs = [], []
         for _ in range(arguments.repetitions):
             ours += overheads(our_rounds(folder, "lse", tool, LARGE))

@@ -11,12 +11,16 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from diffbench.evals.autodiff.hello import Hello
+from diffbench.history.store import Store
+from diffbench.intermediary import journal
 from diffbench.sdk import values, wire
 from diffbench.sdk.client import Client
 from diffbench.sdk.errors import BadInput
-from diffbench.sdk.verdicts import outcome_name
+from diffbench.sdk.identity import benchmark_case
+from diffbench.sdk.verdicts import Verdict, outcome_name
 from diffbench.v1 import eval_pb2, tool_pb2
 from diffbench.v1.result_pb2 import Finding
+from history.made_up import case
 from intermediary.rig import Bare, Squarer, eval_of, serving_bare
 
 
@@ -51,6 +55,43 @@ def test_rounds_are_timed_from_both_sides_logged_and_stored(start):
     assert set(identifiers) == {
         *("model_id", "input_id", "expected_output_id", "target_device_id", "tool_id")
     }
+
+
+def analyse_squares(session, cases):
+    for one in cases:
+        answer = session.tools[0].evaluate(tool_pb2.Module(name="m"), "square", 2)
+        session.analyse(answer.round_id, one, Verdict.OK)
+
+
+def test_quick_results_share_a_transaction_and_a_bad_one_takes_none_with_it(start, monkeypatch):
+    def counted(store, run, events, *results):
+        batches.append(len(results))
+        add_events(store, run, events, *results)
+
+    batches, add_events = [], Store.add_events
+    monkeypatch.setattr(Store, "add_events", counted)
+    monkeypatch.setattr(journal, "_BATCH_SECONDS", 600)
+    cases = [
+        *map(case, "abcd"),
+        benchmark_case("e", model_id=b"", input_id=1, expected_output_id=1),
+    ]
+    client = start(eval_of(lambda session: analyse_squares(session, cases)), Squarer())
+    with pytest.raises(BadInput, match="not made of strings and numbers"):
+        (run := client.run("e", ["t"])).wait()
+    assert [result.benchmark.name for result in client.results(run.id)] == [*"abcd"]
+    assert batches == [1, 3]
+
+
+def test_a_quick_result_is_stored_even_if_nothing_follows_it(start, monkeypatch):
+    def body(session):
+        analyse_squares(session, map(case, "ab"))
+        session.stopping.wait()
+
+    monkeypatch.setattr(journal, "_BATCH_SECONDS", 0.3)
+    client = start(eval_of(body), Squarer())
+    run = client.run("e", ["t"])
+    next(event for event in run if event.analysis.benchmark.name == "b")
+    assert len(client.results(run.id)) == 2
 
 
 @pytest.mark.parametrize(

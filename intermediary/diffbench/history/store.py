@@ -70,10 +70,8 @@ class Store:
         self._record(recorder, lambda connection: recorder.begin(connection, options))
         return recorder
 
-    def add_events(self, run: Recorder, events: Sequence[Event], result: Result | None) -> None:
-        self._record(
-            run, lambda connection: run.add(connection, events, [result] if result else [])
-        )
+    def add_events(self, run: Recorder, events: Sequence[Event], *results: Result) -> None:
+        self._record(run, lambda connection: run.add(connection, events, results))
 
     def _record(self, run: Recorder, write: Callable[[Connection], object]) -> None:
         """Writes exactly once. A commit whose answer was lost may have taken effect."""

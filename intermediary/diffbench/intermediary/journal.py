@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
 
+from diffbench.history.keys import key_of
 from diffbench.history.recorder import Recorder, Result
 from diffbench.history.store import Store
 from diffbench.intermediary.feed import Feed
@@ -17,6 +18,7 @@ from diffbench.intermediary.patience import outage_seconds, remarking
 from diffbench.intermediary.records import result_of
 from diffbench.sdk import machine
 from diffbench.sdk.errors import Outage
+from diffbench.sdk.values import decode_struct
 from diffbench.sdk.verdicts import SEVERITY, Verdict
 from diffbench.v1 import result_pb2 as pb
 from diffbench.v1.eval_pb2 import Progress
@@ -31,6 +33,8 @@ _COUNTERS_SECONDS = 1
 _PULSE_SECONDS = 10
 # A result with no more is stored in about the time that the next request takes to reach its tool.
 _BRIEF_SAMPLES = 1000
+# Results that come faster than this share a transaction, which costs more than a small round.
+_BATCH_SECONDS = 0.02
 # Leaves room for the last attempt to connect, and for the writes of other runs.
 _WRITE_SECONDS = 30
 
@@ -47,6 +51,9 @@ class Journal:
         self._start = time.perf_counter_ns()
         # Each as it is stored, and as it is streamed.
         self._held: list[tuple[Event, Event]] = []
+        self._results: list[Result] = []
+        self._batch_until = 0.0
+        self._batch_timer: asyncio.TimerHandle | None = None
         self._writes: deque[asyncio.Future[None]] = deque()
         self._has_given_up = False
         self._ledger = Ledger()
@@ -72,7 +79,7 @@ class Journal:
             is_outage = isinstance(error, Outage)
             self.note(pb.OUTCOME_ERROR if is_outage else pb.OUTCOME_INTERRUPT)
             end = self._stamped(self._ending(str(error), is_outage))
-            self._writer.submit(lambda: self._store.add_events(adding.result(), [end], None))
+            self._writer.submit(lambda: self._store.add_events(adding.result(), [end]))
             raise
         self._beat()
         self.feed.put(Event(started=started))
@@ -89,23 +96,33 @@ class Journal:
 
     async def flush(self) -> None:
         """Waits until everything is stored."""
-        self._submit(None)
+        self._submit()
         await self._settle()
 
     async def make_way(self) -> None:
         """Comes before a round, which no long write may disturb. A brief one is left to go on."""
-        if self._held:
+        if self._held and self._held[-1][0].HasField("round"):
             await self.flush()
 
     async def analysis(self, analysis: pb.Analysis, round_: RoundRecord) -> None:
         if Verdict.from_wire(analysis.verdict).accuses:
             self.note(pb.OUTCOME_INVALID)
+        # The store would refuse a bad one too, and the rest of its batch with it.
+        key_of(decode_struct(analysis.benchmark.identifiers))
         await self._settle()
         event = self._stamped(Event(analysis=analysis))
         self._held.append((event, event))
-        self._submit(result_of(analysis, round_))
+        self._results.append(result_of(analysis, round_))
         if sum(len(timing.nanoseconds) for timing in round_.timings) > _BRIEF_SAMPLES:
-            await self._settle()
+            await self.flush()
+        elif time.monotonic() < self._batch_until:
+            # Late, so that the batch is stored between two rounds unless the next one is long.
+            later = asyncio.get_running_loop().call_later
+            self._batch_timer = self._batch_timer or later(2 * _BATCH_SECONDS, self._submit)
+        elif self._results[1:]:
+            await self.flush()
+        else:
+            self._submit()
 
     async def finding(self, finding: pb.Finding) -> None:
         self.note(pb.OUTCOME_INVALID)
@@ -150,10 +167,15 @@ class Journal:
         event.elapsed_nanoseconds = time.perf_counter_ns() - self._start
         return event
 
-    def _submit(self, result: Result | None) -> None:
-        held, self._held = self._held, []
+    def _submit(self) -> None:
+        held, results, self._held, self._results = self._held, self._results, [], []
+        if self._batch_timer:
+            self._batch_timer.cancel()
+            self._batch_timer = None
         if not held:
             return
+        if results:
+            self._batch_until = time.monotonic() + _BATCH_SECONDS
 
         def publish(write: asyncio.Future[None]) -> None:
             """A client hears of nothing that is not stored yet."""
@@ -162,7 +184,7 @@ class Journal:
 
         events = [stored for stored, _ in held]
         write = asyncio.wrap_future(
-            self._writer.submit(self._store.add_events, self._recorder, events, result)
+            self._writer.submit(self._store.add_events, self._recorder, events, *results)
         )
         write.add_done_callback(publish)
         self._writes.append(write)

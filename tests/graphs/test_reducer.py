@@ -262,3 +262,19 @@ def test_any_predicate_gets_valid_new_models_and_its_last_failure_back(seed):
     assert result.case is failing[-1]
     assert result.trials == len(offered) <= 60
     assert len(result.case.graph.nodes) <= len(case.graph.nodes)
+
+
+@pytest.mark.parametrize("position", [10, 149, 290])
+def test_finding_two_nodes_in_a_large_model_costs_a_few_times_its_size(case_of, position):
+    ops = ["Neg"] * 300
+    ops[position : position + 2] = "Relu", "Abs"
+    body = " ".join(f"x{i + 1} = {op}(x{i})" for i, op in enumerate(ops))
+    sizes = []
+
+    def fails(judge):
+        sizes.append(len(judge.case.graph.nodes))
+        return feeding("Relu", "Abs")(judge)
+
+    result = reduce_nodes(case_of(f"(float[2] x0) => (float[2] x300) {{ {body} }}"), fails)
+    assert [node.op for node in result.case.graph.nodes] == ["Relu", "Abs"]
+    assert sum(sizes) < 3 * len(ops)

@@ -24,8 +24,10 @@ from diffbench.sdk.session import RemoteTool, Session
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import eval_pb2, tool_pb2
 
-# A model that one tool cannot run is tried again without the nodes at fault, this many times.
+# A model that one tool cannot run is tried again without the nodes at fault, this many times,
+# or once for every so many nodes of a large one.
 _CUTS = 6
+_NODES_PER_CUT = 5
 _PROGRESS_SECONDS = 0.25
 
 
@@ -124,7 +126,7 @@ class Job:
         self, subjects: Sequence[Subject], judge: Judge, wrong: set[Subject]
     ) -> Judge | None:
         """Adds to `wrong` the tools that get it wrong."""
-        for _ in range(_CUTS):
+        for _ in range(max(_CUTS, len(judge.case.graph.nodes) // _NODES_PER_CUT)):
             if self._quota.is_over(GRACE_SECONDS):
                 break
             if not (at_fault := self._ask_everyone(subjects, judge, wrong)):

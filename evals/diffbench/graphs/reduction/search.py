@@ -125,6 +125,7 @@ def _search(problem: Problem, suspects: Sequence[str], stages: Sequence[Stage]) 
     runs = [_StageRun(problem, stage) for stage in stages]
     try:
         nodes.follow_suspects(problem, suspects)
+        nodes.halve(problem)
         nodes.bisect(problem)
         before = None
         while before is not problem.best:

@@ -9,6 +9,8 @@ from diffbench.graphs.surgery import Uncuttable, cone, extract, producers
 
 # Beyond this many guesses, bisection is quicker.
 _MOST_SUSPECTS = 4
+# Up to this size a trial's cost is mostly fixed, so it is their number that counts.
+_FEW_NODES = 32
 
 
 def follow_suspects(problem: Problem, suspects: Sequence[str]) -> None:
@@ -18,6 +20,18 @@ def follow_suspects(problem: Problem, suspects: Sequence[str]) -> None:
     named = [name for name in dict.fromkeys(suspects) if name in where][:_MOST_SUSPECTS]
     if not any(_keep(problem, [where[name]], [name]) for name in named):
         any(_keep(problem, cone(graph, [where[name]]), [name]) for name in named[:1])
+
+
+def halve(problem: Problem) -> None:
+    """Keep a half of a large model: the first, the last, or the one that joins them.
+
+    These trials add up to about twice the model, where each step of bisection costs most of it.
+    """
+    while (count := len(problem.best.graph.nodes)) > _FEW_NODES:
+        half = (count + 1) // 2
+        starts = (0, count - half, count // 4)
+        if not any(_keep(problem, range(start, start + half)) for start in starts):
+            return
 
 
 def bisect(problem: Problem) -> None:

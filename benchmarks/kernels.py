@@ -149,8 +149,7 @@ def numbers(output):
 
 def compare(tool, ask, module, function, argument, float64) -> tuple[float, float, float]:
     """Both medians in milliseconds, and how far the outputs differ, relative to the largest."""
-    from diffbench.sdk.tool import Call, Module
-    from diffbench.tools.autodiff.harness import LONGEST_WARMUP_NS
+    from diffbench.sdk.tool import LONGEST_WARMUP_NS, Call, Module
 
     program = tool.define(Module(module, None, {}, False, 0), Call(600))
     first, expected = ask(module, function, leaves(argument, np.ndarray.tolist), float64)

@@ -12,7 +12,7 @@ from diffbench.intermediary.registry import Registry
 from diffbench.intermediary.service import serve_intermediary
 from diffbench.sdk.client import Client
 from diffbench.sdk.serving import serve_eval, serve_tool
-from diffbench.sdk.tool import Functions, Tool, ToolFailure
+from diffbench.sdk.tool import Program, Tool, ToolFailure
 from diffbench.sdk.verdicts import Verdict, outcome_name
 
 LOCAL = "127.0.0.1:0"
@@ -24,8 +24,8 @@ RIGHT = {
 }
 
 
-class Answering(Tool):
-    """Answers rightly, but for the functions that it is given."""
+class Answering(Tool, Program):
+    """Answers at once and rightly, but for the functions that it is given."""
 
     name, id, version = "answering", "0e3f9a4c-tool", "1"
 
@@ -35,7 +35,10 @@ class Answering(Tool):
     def define(self, module, call):
         if not self.defines:
             raise ToolFailure(Verdict.UNSUPPORTED, "no such module")
-        return Functions(**self.functions)
+        return self
+
+    def evaluate(self, function, argument, call):
+        return self.functions[function](argument)
 
 
 @pytest.fixture

@@ -25,7 +25,8 @@ def program(kernel):
 def taking(monkeypatch):
     """Makes a program whose calls take these many seconds."""
     now = [0]
-    monkeypatch.setattr(harness, "perf_counter_ns", lambda: now[0])
+    monkeypatch.setattr("diffbench.sdk.tool.perf_counter_ns", lambda: now[0])
+    monkeypatch.setattr("diffbench.sdk.tool.monotonic", lambda: now[0] / SECOND)
     monkeypatch.setattr(harness, "monotonic", lambda: now[0] / SECOND)
 
     def make(*seconds):

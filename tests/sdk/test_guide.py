@@ -24,6 +24,9 @@ def test_the_guides_tool_eval_and_client_work_together(cli):
     planted.package(cli.folder, "guide", points)
     path = {"PYTHONPATH": str(cli.folder)}
     assert cli("run", "--eval", "hello", "--tool", "finite", **path).returncode == 0
+    timed = ["--eval", "lse", "--tool", "finite", "--", "-n", 5, "--quick", "--min-runs", 3]
+    (run,) = cli.json("run", *timed, status=0, **path)["runs"]
+    assert {(round_["runs"], round_["verdict"]) for round_ in run["rounds"]} == {(3, "ok")}
     script = [sys.executable, cli.folder / "drive.py"]
     assert subprocess.check_output(script, env=os.environ | path, text=True) == "success 1\n"
 

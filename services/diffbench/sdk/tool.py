@@ -1,17 +1,21 @@
 """What the author of a tool writes."""
 
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic, perf_counter_ns
 from typing import Any, Self
 
 from diffbench.sdk.devices import DEFAULT_DEVICE, DEVICE_IDS
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1.tool_pb2 import DescribeResponse, Device, Failure, Repetitions
+
+# A first call also pays for cold caches and fresh memory, which is milliseconds. In a longer call
+# than this those are lost in the noise, and a warm-up would only double the wait.
+LONGEST_WARMUP_NS = 10**9
 
 
 class ToolFailure(Exception):
@@ -55,7 +59,7 @@ class Call:
     function: str = ""
     # Of an Evaluate that asks for warm timings. A tool may ignore it.
     repetitions: Repetitions | None = None
-    started: float = field(default_factory=time.monotonic)
+    started: float = field(default_factory=monotonic)
     timings: dict[str, list[int]] = field(default_factory=dict)
     # For a tool that measures it to set.
     peak_memory_bytes: int = 0
@@ -69,9 +73,32 @@ class Call:
 
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
-        start = time.perf_counter_ns()
+        start = perf_counter_ns()
         yield
-        self.record(name, time.perf_counter_ns() - start)
+        self.record(name, perf_counter_ns() - start)
+
+
+def repeat(
+    run: Callable[..., Any], arguments: Sequence[Any], min_runs: int, min_seconds: float, call: Call
+) -> Any:
+    """Records a sample for each repetition, and returns the last result."""
+    runs, total, first = 0, 0, True
+    while monotonic() < call.deadline:
+        start = perf_counter_ns()
+        result = run(*arguments)
+        elapsed = perf_counter_ns() - start
+        if first and elapsed <= LONGEST_WARMUP_NS:
+            call.record("warmup", elapsed)
+        else:
+            call.record("evaluate", elapsed)
+            runs, total = runs + 1, total + elapsed
+            if runs >= min_runs and total >= min_seconds * 1e9:
+                return result
+        first = False
+        # Two results at once could be gigabytes.
+        del result
+    message = f"{call.timeout_seconds:g} s were enough for only {runs} repetitions"
+    raise ToolFailure(Verdict.TIMEOUT, message)
 
 
 class Program(ABC):
@@ -85,7 +112,10 @@ class Program(ABC):
 
 
 class Functions(Program):
-    """A module of plain Python functions, each call timed as "evaluate"."""
+    """A module of plain Python functions, each call timed as "evaluate".
+
+    An input with `min_runs` and `min_seconds` is repeated, so a function must not change it.
+    """
 
     def __init__(self, **functions: Callable[[Any], object]) -> None:
         self._functions = functions
@@ -93,8 +123,12 @@ class Functions(Program):
     def evaluate(self, function: str, argument: Any, call: Call) -> object:
         if function not in self._functions:
             raise ToolFailure(Verdict.UNSUPPORTED, f"there is no function {function!r}")
+        run = self._functions[function]
+        match argument:
+            case {"min_runs": int(runs), "min_seconds": int(seconds) | float(seconds)}:
+                return repeat(run, [argument], runs, seconds, call)
         with call.timed("evaluate"):
-            return self._functions[function](argument)
+            return run(argument)
 
 
 class Tool(ABC):

@@ -4,19 +4,15 @@ import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from time import monotonic, perf_counter_ns
+from time import monotonic
 from typing import Any
 
-from diffbench.sdk.tool import Call, Program, ToolFailure
+from diffbench.sdk.tool import Call, Program, ToolFailure, repeat
 from diffbench.sdk.verdicts import Verdict
 from diffbench.tools.autodiff.arrays import Array, Function
 from diffbench.tools.autodiff.fields import Fields, malformed
 from diffbench.tools.autodiff.runtime import Runtime
 from diffbench.tools.autodiff.tasks import TASKS, Task
-
-# A first call also pays for cold caches and fresh memory, which is milliseconds. In a longer call
-# than this those are lost in the noise, and a warm-up would only double the wait.
-LONGEST_WARMUP_NS = 10**9
 
 # Evaluations that overlapped would slow each other, and libraries keep their thread count globally.
 _TURN = threading.Lock()
@@ -53,7 +49,7 @@ class Harness(Program):
                 task = TASKS[self._module](fields)
                 arrays = [runtime.put(array) for array in task.arrays]
             run = self._build(function, task, arrays, call)
-            result = _repeat(run, arrays, min_runs, min_seconds, call)
+            result = repeat(run, arrays, min_runs, min_seconds, call)
             results = result if isinstance(result, tuple | list) else [result]
             return task.output(*map(runtime.get, results))
 
@@ -74,26 +70,3 @@ def _repetitions(fields: Fields) -> tuple[int, float]:
     if not math.isfinite(seconds):
         raise malformed(f"min_seconds is {seconds}")
     return runs, seconds
-
-
-def _repeat(
-    run: Function, arrays: Sequence[Array], min_runs: int, min_seconds: float, call: Call
-) -> Any:
-    """Records a sample for each repetition, and returns the last result."""
-    runs, total, first = 0, 0, True
-    while monotonic() < call.deadline:
-        start = perf_counter_ns()
-        result = run(*arrays)
-        elapsed = perf_counter_ns() - start
-        if first and elapsed <= LONGEST_WARMUP_NS:
-            call.record("warmup", elapsed)
-        else:
-            call.record("evaluate", elapsed)
-            runs, total = runs + 1, total + elapsed
-            if runs >= min_runs and total >= min_seconds * 1e9:
-                return result
-        first = False
-        # Two results at once could be gigabytes.
-        del result
-    message = f"{call.timeout_seconds:g} s were enough for only {runs} repetitions"
-    raise ToolFailure(Verdict.TIMEOUT, message)

@@ -4,11 +4,9 @@ import json
 import subprocess
 import sys
 from argparse import ArgumentTypeError
-from pathlib import Path
 
 import pytest
 
-from diffbench import backends
 from diffbench.cli.exports import markdown
 from diffbench.cli.folders import save_finding
 from diffbench.cli.grammar.common import log_path
@@ -65,14 +63,16 @@ def test_markdown_names_no_home_folder():
     assert markdown("tvm:python=/home/someone/python") == r"tvm:python=\~/python"
 
 
-def test_a_findings_report_names_no_home_folder(cli, write_model):
-    home = str(Path(backends.__file__).parent)
+def test_a_findings_report_names_no_home_folder(cli, write_model, tmp_path_factory):
+    # The planted backend is installed below it.
+    home = str(tmp_path_factory.getbasetemp())
     arguments = ["reduce", write_model(RELU), "--tool", "planted:fault=exception"]
     (finding,) = cli.json(*arguments, status=1, HOME=home)["findings"]
     report, script = (
         (cli.folder / finding["path"] / name).read_text() for name in ("report.md", "repro.py")
     )
     assert 'File "~/' in report and home not in report + script
+    assert "diffbench/backends" not in report
 
 
 def test_a_bug_of_another_build_is_not_cleared_by_the_installed_one(cli):

@@ -26,6 +26,8 @@ _TITLE_TRAITS = 4
 _SHOWN_ELEMENTS = 64
 _DETAIL_LINES = 25
 _LINE_CHARACTERS = 400
+# A traceback's passage through our own backends tells the tool's maintainer nothing.
+_OUR_FRAME = re.compile(r'^  File "[^"\n]*/diffbench/backends/.*\n(?:    .*\n)*', re.MULTILINE)
 
 
 def title(incident: Incident, passes: Sequence[str], is_minimal: bool) -> str:
@@ -90,7 +92,8 @@ def _outcome(incident: Incident) -> list[str]:
     shown = [names.index(seen.suspect)] if seen.outputs and seen.suspect in names else [0]
     expected = [_shown(names[i], e.value) for i in shown if (e := judge.expectation(i))]
     if seen.outputs is None:
-        actual = [seen.message, "", *seen.detail.splitlines()[-_DETAIL_LINES:]]
+        detail = _OUR_FRAME.sub("", seen.detail)
+        actual = [seen.message, "", *detail.splitlines()[-_DETAIL_LINES:]]
         if seen.false_refusal:
             actual.insert(1, "The model runs when optimizations are off.")
     else:
@@ -116,6 +119,9 @@ def _shown(name: str, array: object) -> str:
 
 def _fenced(text: str) -> str:
     """The fence is longer than any in the text, so a tool's words or a name cannot close it."""
-    lines = [line[:_LINE_CHARACTERS] for line in text.strip().splitlines()]
+    lines = [
+        line[:_LINE_CHARACTERS] + " ..." * (len(line) > _LINE_CHARACTERS)
+        for line in text.strip().splitlines()
+    ]
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return "\n".join([fence, *lines, fence])

@@ -8,6 +8,7 @@ from textwrap import indent
 import numpy as np
 
 from diffbench.evals.findings.incident import Incident
+from diffbench.evals.findings.pruning import pruned
 from diffbench.evals.findings.source import PREAMBLE, UNPACK, array_source, model_source
 from diffbench.graphs.judge import Expectation
 from diffbench.graphs.serde import to_model
@@ -42,6 +43,7 @@ def reproducer(incident: Incident) -> str:
         f"expected = [{_lines(list(map(_expectation, expectations)))}]"
     )
     source = tool.reproducer.source or "raise RuntimeError('this tool supplies no reproducer')"
+    source = pruned(f"{PREAMBLE}\n{source}", judge.function)
     # Once it is fixed, the model may still take as long as the run allowed it.
     hang_seconds = max(_HANG_SECONDS, int(seen.seconds))
     return _TEMPLATE.substitute(
@@ -50,7 +52,7 @@ def reproducer(incident: Incident) -> str:
         timeout=hang_seconds if seen.verdict == Verdict.TIMEOUT else _PATIENT_SECONDS,
         memory=_LEAK_GIB if seen.verdict == Verdict.CRASH else _AMPLE_GIB,
         refusal=repr(None if seen.false_refusal else tool.reproducer.refusal_pattern),
-        setup=indent("\n".join([PREAMBLE, source, UNPACK * ("unpack(" in case), case]), "    "),
+        setup=indent("\n".join([source, UNPACK * ("unpack(" in case), case]), "    "),
     )
 
 

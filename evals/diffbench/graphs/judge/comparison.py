@@ -71,10 +71,12 @@ def check_values(name: str, expected: Expectation, actual: Array) -> Judgement |
     if not wrong.any():
         return None
     index = _worst(np.where(wrong, excess, 0))
+    # PyTorch numbers the outputs that have no name, and "8[2] is 0.3" reads as nonsense.
+    shown = f"Output {name!r} at " if name.isdecimal() else name
     return Judgement(
         "wrong-result",
         name,
-        f"{name}{list(index)} is {actual[index]!s}, expected {expected.value[index]!s} within "
+        f"{shown}{list(index)} is {actual[index]!s}, expected {expected.value[index]!s} within "
         f"{expected.allowance[index]:.3g} ({wrong.sum()} of {wrong.size} elements are wrong).",
     )
 

@@ -116,8 +116,10 @@ def test_one_bad_file_does_not_stop_the_others(remote, write_model):
 def test_a_fault_marked_as_known_passes(cli, remote, write_model):
     arguments = [write_model(CHAIN), "--tool", "planted:fault=wrong-shape"]
     (tool,) = check(remote, *arguments, status=1)["tools"].values()
+    assert "diffbench reduce" in remote("check", *arguments).stdout
     assert cli("mark", tool["id"]).returncode == 0
-    assert "known" in remote("check", *arguments).stdout
+    said = remote("check", *arguments).stdout
+    assert "known" in said and "diffbench reduce" not in said
     assert verdicts(check(remote, *arguments, status=0)) == ["wrong-shape"]
 
 

@@ -98,8 +98,9 @@ def test_known_findings_pass_ci_and_a_replay_shows_what_is_fixed(cli, remote):
     (first,) = fuzz(remote, "wrong-value")["findings"]
     report = Path(cli.folder, first["path"], "report.md")
     report.write_text("my notes")
-    assert remote.json("recheck", status=1)["findings"][0]["status"] == "failing"
-    assert cli("mark", "findings").returncode == 0
+    assert remote.json("recheck", first["id"], status=1)["findings"][0]["status"] == "failing"
+    assert first["title"] in cli("mark", first["id"]).stdout
+    assert "Already in" in cli("mark", "findings").stdout
 
     (again,) = fuzz(remote, "wrong-value", "--seed", 2, status=0)["findings"]
     assert (again["id"], again["status"]) == (first["id"], "known")
@@ -107,6 +108,8 @@ def test_known_findings_pass_ci_and_a_replay_shows_what_is_fixed(cli, remote):
     assert remote("check", "findings", "--tool", first["tool"]).returncode == 0
     fuzz(remote, "wrong-shape", status=1)
 
+    elsewhere = ["recheck", first["id"], "--tool", "planted:op=Abs"]
+    assert cli.json(*elsewhere, status=0)["findings"][0]["status"] == "avoided"
     replayed = cli.json("recheck", status=0, PLANTED_FIXED="1")["findings"]
     assert [finding["status"] for finding in replayed] == ["fixed", "fixed"]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from diffbench.cli.grammar.graphs import FINDINGS
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1.result_pb2 import Finding, Participant
@@ -105,6 +106,12 @@ def read_record(folder: Path) -> Record:
     if record.format > 1:
         raise BadInput(f"{path} was written by a newer diffbench; upgrade to read it")
     return record
+
+
+def folders_of(finding_id: str) -> list[Path]:
+    """Where a campaign saved it, if that was in the usual place."""
+    pattern = f"*-{finding_id.lower()}*/{RECORD_FILE}"
+    return sorted(file.parent for file in FINDINGS.glob(pattern))
 
 
 def saved_findings(paths: Sequence[Path]) -> Iterator[tuple[Path, Record]]:

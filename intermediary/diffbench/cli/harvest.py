@@ -58,6 +58,8 @@ class Harvest:
             say_table(columns, ([entry[key] for key in columns] for entry in self.findings))
             say()
             say(f"Each has a model, repro.py and report.md in {self._out}/TOOL-ID/.")
+        if self.exit_status:
+            say(f"To fail only on other bugs from now on: diffbench mark {self._out}")
 
     def _standing(self, finding: Finding) -> dict[str, object]:
         return {

@@ -2,6 +2,8 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import NoReturn
 
 from diffbench.cli import exits
@@ -18,20 +20,38 @@ class _Parser(ArgumentParser):
         message = without_secrets(message)
         self.exit(exits.BAD_INPUT, f"{self.prog}: {message} (see {self.prog} --help)\n")
 
+    def refuse(self, strays: list[str]) -> NoReturn:
+        flags = (word.partition("=")[0] for word in strays if word.startswith("-"))
+        hint = _hint(next(flags, ""), self._option_string_actions)
+        if not hint and self.get_default("eval_flags") is not None:
+            hint = "; an eval's own flags follow --"
+        self.error(f"unrecognized arguments: {' '.join(strays)}{hint}")
+
+
+def _hint(word: str, choices: Iterable[str]) -> str:
+    # Dashes would make any two short flags look alike.
+    bare = {choice.lstrip("-"): choice for choice in choices}
+    word = word.lstrip("-").lower()
+    close = get_close_matches(word, bare, n=1, cutoff=0.7)
+    close = close or [choice for choice in bare if word and choice.startswith(word)][-1:]
+    return f"; did you mean {bare[close[0]]}?" if close else ""
+
 
 def build_parser() -> ArgumentParser:
     parser = _Parser(
         prog="diffbench",
         description="Is an ML compiler or autodiff tool right, and how fast is it?",
-        epilog="A TOOL is a name, a name with settings (onnxruntime:opt=off), grpc://host:port, "
-        "or a command that speaks GradBench's JSON.",
+        epilog="Start with diffbench fuzz, or diffbench check model.onnx. For a command's flags: "
+        "diffbench COMMAND --help.",
     )
     parser.add_argument("--version", action="store_true", help="print the version")
+    parser.set_defaults(refuse=parser.refuse)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, summary, *groups in _COMMANDS:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         for add in groups:
             add(command)
+        command.set_defaults(refuse=command.refuse)
     return parser
 
 
@@ -39,8 +59,16 @@ def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
     """In `run` and `stdio`, what follows `--` is for the eval."""
     has_flags = words[:1] in (["run"], ["stdio"]) and "--" in words
     cut = words.index("--") if has_flags else len(words)
+    names = [name for name, *_ in _COMMANDS]
+    if words and words[0] not in names and not words[0].startswith("-"):
+        parser.error(f"unknown command {words[0]!r}{_hint(words[0], names)}")
     try:
-        arguments = parser.parse_args(words[:cut])
+        # argparse would blame the program for stray words, and not the command that lacks them.
+        arguments, strays = parser.parse_known_args(words[:cut])
+        # Taken out, since the arguments are sent to other processes.
+        refuse = vars(arguments).pop("refuse")
+        if strays:
+            refuse(strays)
     except SystemExit as refusal:
         if refusal.code and words[:1] == ["run"]:
             refusal.code = exits.OF_RUN[exits.BAD_INPUT]

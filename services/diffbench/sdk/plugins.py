@@ -70,6 +70,8 @@ def command_of(kind: Kind, label: str) -> list[str]:
             return [label]
         find(kind, label.partition(":")[0])
         return []
+    if set(label.split(",")) <= installed(kind).keys():
+        raise BadInput(f"{kind} {label!r} is a list; give --{kind} once for each")
     try:
         # GradBench marks a command with a dollar sign.
         words = shlex.split(label.removeprefix("$ "))
@@ -83,5 +85,8 @@ def command_of(kind: Kind, label: str) -> list[str]:
 def find(kind: Kind, name: str) -> EntryPoint:
     points = installed(kind)
     if name not in points:
-        raise BadInput(f"unknown {kind} {name!r}; the installed {kind}s are {', '.join(points)}")
+        raise BadInput(
+            f"unknown {kind} {name!r}; the {kind}s are {', '.join(points)}, and one of your own "
+            f"must be installed with an entry point in diffbench.{kind}s"
+        )
     return points[name]

@@ -53,6 +53,9 @@ def main(arguments: Namespace) -> int:
                 _say_case(case)
     if arguments.json:
         say_json({"run": bench.run_id, "cases": cases})
+    elif any(tool.get("status") == "new" for case in cases for tool in case["tools"].values()):
+        say("To shrink a fault to a report, and name any optimization that causes it,")
+        say("give the same arguments to diffbench reduce.")
     bench.raise_if_failed()
     if bench.interrupted:
         return exits.INTERRUPTED

@@ -9,7 +9,7 @@ from diffbench.cli import exits
 from diffbench.cli.bench import connect
 from diffbench.cli.exports import markdown, say_markdown_table
 from diffbench.cli.known import read_known
-from diffbench.cli.output import say, say_json, say_table
+from diffbench.cli.output import counted, say, say_json, say_table
 from diffbench.cli.readings import brief, unit_of, verdict_name
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.units import amount, direction, shift
@@ -81,7 +81,12 @@ def _say(
     listed = entries if arguments.all else list(_worth_listing(entries))
     rows = [_row(entry) for entry in listed]
     used = [column for column in range(len(_HEADER)) if any(row[column] for row in rows)]
-    total = ", ".join(f"{count:,} {change.replace('-', ' ')}" for change, count in counts.items())
+    total = ", ".join(
+        counted(count, "new finding")
+        if change == "new-finding"
+        else f"{count:,} {change.replace('-', ' ')}"
+        for change, count in counts.items()
+    )
     versions = (
         f"{entry['tool']}: version {entry['before_version']} to {entry['after_version']}."
         for entry in entries
@@ -91,6 +96,8 @@ def _say(
     remarks = [*dict.fromkeys([*versions, *advice, *response.notes])]
     if len(listed) < len(entries) - counts["same"]:
         remarks.append("For the rows that are not listed: --all")
+    if any(entry["status"] == "new" for entry in entries):
+        remarks.append("To accept a fault, so that it no longer fails: diffbench mark ID")
     heading = f"Comparing {response.after} with {response.before}: {total or 'no results'}."
     say(f"**{markdown(heading)}**" if arguments.markdown else heading)
     if rows:

@@ -66,6 +66,7 @@ def main(arguments: Namespace) -> int:
             show_table(summary_table(summary, models, metrics))
         else:
             say(summary)
+        note(f"They are in {arguments.out}/" if arguments.out else "To keep them: --out DIR")
     return exits.INTERRUPTED if interrupted else exits.CLEAN
 
 

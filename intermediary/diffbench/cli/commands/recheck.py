@@ -8,8 +8,9 @@ from typing import Any
 
 from diffbench.cli import exits
 from diffbench.cli.bench import following
-from diffbench.cli.folders import Record, saved_findings
-from diffbench.cli.known import is_known, read_known
+from diffbench.cli.folders import Record, folders_of, saved_findings
+from diffbench.cli.grammar.graphs import FINDINGS
+from diffbench.cli.known import ID, is_known, read_known
 from diffbench.cli.output import counted, say, say_json, say_table
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.errors import BadInput
@@ -25,7 +26,9 @@ def main(arguments: Namespace) -> int:
     known = read_known(arguments.known)
     chosen = [parse_tool(label) for label in arguments.tool]
     groups: defaultdict[str, list[tuple[Path, Record]]] = defaultdict(list)
-    for folder, record in saved_findings(arguments.paths):
+    for folder, record in saved_findings(
+        [f for word in arguments.findings for f in _folders(word)]
+    ):
         for spec in _tools_for(record, chosen):
             groups[spec.with_settings(record.settings)].append((folder, record))
     if not groups:
@@ -35,7 +38,12 @@ def main(arguments: Namespace) -> int:
     with following(arguments, ["check"], list(groups)) as bench, status_line() as show:
         for label, found in groups.items():
             uploads = [
-                bench.client.upload_model(model) | {"replays": record.id, "stage": record.stage}
+                bench.client.upload_model(model)
+                | (
+                    {"replays": record.id, "stage": record.stage}
+                    if _as_found(label, record)
+                    else {}
+                )
                 for model, (_, record) in zip(models[label], found, strict=True)
             ]
             pending = iter(found)
@@ -58,6 +66,14 @@ def main(arguments: Namespace) -> int:
     return exits.FAULT if statuses["failing"] else exits.CLEAN
 
 
+def _folders(word: str) -> list[Path]:
+    if Path(word).exists() or not ID.fullmatch(word.lower()):
+        return [Path(word)]
+    if folders := folders_of(word):
+        return folders
+    raise BadInput(f"{FINDINGS}/ has no finding {word}; if it is elsewhere, name its folder")
+
+
 def _tools_for(record: Record, chosen: Sequence[ToolSpec]) -> list[ToolSpec]:
     """A saved file picks only an installed tool: never an interpreter, nor an address."""
     was_remote = record.tool.startswith("grpc://")
@@ -74,6 +90,11 @@ def _tools_for(record: Record, chosen: Sequence[ToolSpec]) -> list[ToolSpec]:
     return [parse_tool(f"{record.tool_name}:device={record.device}")]
 
 
+def _as_found(label: str, record: Record) -> bool:
+    """A pass on other settings, such as opt=off, is a way round the bug and no fix."""
+    return parse_tool(label).settings.items() <= record.settings.items()
+
+
 def _row(
     folder: Path, record: Record, label: str, case: dict[str, Any], known: Collection[str]
 ) -> dict[str, Any]:
@@ -81,6 +102,7 @@ def _row(
         raise BadInput(f"{folder}: {case['problem']}")
     tool = case["tools"][label]
     failing = "known" if is_known(record, known) else "failing"
+    status = _STATUSES.get(Verdict(tool["verdict"]), failing)
     return {
         "id": record.id,
         "path": str(folder),
@@ -89,5 +111,5 @@ def _row(
         "found_in": record.tool_version,
         "version": tool["version"],
         "verdict": tool["verdict"],
-        "status": _STATUSES.get(Verdict(tool["verdict"]), failing),
+        "status": "avoided" if status == "fixed" and not _as_found(label, record) else status,
     }

@@ -121,3 +121,7 @@ def _show(pairs: list[_Pair], runs: list[dict[str, str]], as_json: bool) -> None
         say_table(timings.HEADER, rows)
         say()
     say_table(list(runs[0]), (list(run.values()) for run in runs))
+    # Why a pair failed has scrolled away by now, unless it was the last.
+    for pair in pairs[:-1]:
+        if pair.message:
+            say(f"{pair.choice.label} on {pair.tool}: {pair.message}")

@@ -1,6 +1,8 @@
 """`diffbench runs`."""
 
 from argparse import Namespace
+from statistics import median
+from typing import Any
 
 from diffbench.cli import exits
 from diffbench.cli.bench import connect
@@ -10,6 +12,8 @@ from diffbench.cli.output import say, say_json, say_table
 from diffbench.sdk.client import Client
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.identity import machine_handle
+from diffbench.sdk.metric_names import MAIN_TIMINGS
+from diffbench.sdk.units import duration
 from diffbench.sdk.values import decode_struct
 from diffbench.sdk.verdicts import Verdict, outcome_name
 
@@ -44,6 +48,8 @@ def _list_runs(client: Client, arguments: Namespace) -> None:
     elif runs:
         rows = ([*(run | {"tools": " ".join(run["tools"])}).values()] for run in runs)
         say_table(list(runs[0]), rows)
+        if any(run["outcome"] == "invalid" for run in runs):
+            say("invalid: the run found a fault in a tool. For a run's results: diffbench runs ID")
     else:
         say("No runs are stored yet. Try diffbench fuzz.")
 
@@ -61,7 +67,7 @@ def _export(client: Client, arguments: Namespace) -> None:
 
 
 def _show_run(client: Client, arguments: Namespace) -> None:
-    results = [
+    results: list[dict[str, Any]] = [
         {
             "name": result.benchmark.name,
             "tool": result.tool,
@@ -83,9 +89,16 @@ def _show_run(client: Client, arguments: Namespace) -> None:
         say_json({"results": results, "findings": findings})
         return
     if results:
-        columns = ("name", "tool", "version", "verdict", "nanoseconds")
-        say_table(columns, ([result[key] for key in columns] for result in results))
+        columns = ("name", "tool", "version", "verdict")
+        rows = ([*(result[key] for key in columns), *_times(result)] for result in results)
+        say_table((*columns, "median", "round"), rows)
     if findings:
         say_table(list(findings[0]), (list(finding.values()) for finding in findings))
     if not results and not findings:
         say("The run has no results and no findings.")
+
+
+def _times(result: dict[str, Any]) -> tuple[str, str]:
+    """Of one call by the tool's own clock, and of the whole round with all its repetitions."""
+    samples = [sample for name in MAIN_TIMINGS for sample in result["timings"].get(name, ())]
+    return duration(median(samples)) if samples else "", duration(result["nanoseconds"])

@@ -2,7 +2,7 @@
 
 import math
 import re
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, _ActionsContainer
 from collections.abc import Callable
 from pathlib import Path
 
@@ -54,16 +54,41 @@ def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
 
 
-def add_store(parser: ArgumentParser) -> None:
+def add_db(parser: _ActionsContainer, check: Callable[[str], str] = str) -> None:
+    about = (
+        "the store: a SQLite file or a postgresql:// URL (default: DIFFBENCH_DB, or else "
+        "diffbench/diffbench.db in your data folder)"
+    )
+    parser.add_argument("--db", type=check, default="", metavar="STORE", help=about)
+
+
+def _existing_store(text: str) -> str:
+    """Opening a mistyped name would make an empty store, and report that nothing has happened."""
+    if text and ":" not in text and not Path(text).exists():
+        raise ArgumentTypeError(f"cannot open the store {text}: there is no such file")
+    return text
+
+
+def add_existing_store(parser: ArgumentParser) -> None:
+    add_store(parser, _existing_store)
+
+
+def add_store(parser: ArgumentParser, check: Callable[[str], str] = str) -> None:
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--db", default="", metavar="URL", help="the store (also DIFFBENCH_DB)")
+    add_db(where, check)
     where.add_argument("--remote", metavar="ADDRESS", help="use a running intermediary")
     add_json(parser)
 
 
-def add_bench(parser: ArgumentParser) -> None:
-    parser.add_argument("--tool", action="append", default=[], help="a tool to test; repeats")
-    parser.add_argument("--timeout", type=seconds, default=0, metavar="S", help="for one round")
+def add_bench(parser: ArgumentParser, tools: str = " and ".join(DEFAULT_TOOLS)) -> None:
+    about = (
+        "a name from diffbench list, a name with settings (onnxruntime:opt=off), grpc://HOST:PORT, "
+        "or a command that speaks GradBench's JSON; repeats"
+    )
+    about += f" (default: {tools})" if tools else ""
+    parser.add_argument("--tool", action="append", default=[], help=about)
+    about = "the seconds that a tool may take for one call"
+    parser.add_argument("--timeout", type=seconds, default=0, metavar="S", help=about)
     parser.add_argument("-o", "--log", type=log_path, help="write the run's events as JSON lines")
     about = "the revision under test, such as a commit; stored with the results"
     parser.add_argument("--label", default="", metavar="TEXT", help=about)

@@ -2,6 +2,7 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError
+from functools import partial
 from pathlib import Path
 
 from diffbench.cli.grammar.common import (
@@ -15,7 +16,7 @@ from diffbench.cli.grammar.common import (
 )
 
 KNOWN_FILE = Path("diffbench-known.txt")
-_FINDINGS = Path("findings")
+FINDINGS = Path("findings")
 _MOST_REPETITIONS = 1000
 _EXPERIMENTS = ("mixed", "pick-rate", "small", "large")
 GENDICE_GLUE = r"flatten_node\d+|concat_outputs"
@@ -35,7 +36,7 @@ def add_known_file(parser: ArgumentParser) -> None:
 
 def _out(parser: ArgumentParser) -> None:
     about = "where findings are saved (default: %(default)s)"
-    parser.add_argument("--out", type=Path, default=_FINDINGS, metavar="DIR", help=about)
+    parser.add_argument("--out", type=Path, default=FINDINGS, metavar="DIR", help=about)
 
 
 def _recipe(parser: ArgumentParser) -> None:
@@ -57,7 +58,7 @@ def _generator(parser: ArgumentParser) -> None:
     about = "how often an operand is an earlier tensor (default: 0.95)"
     add("--pick-rate", type=float, metavar="P", help=about)
     add("--max-rank", type=integer(1), metavar="N", help="of an input or constant (default: 5)")
-    add("--max-length", type=integer(1), metavar="N", help="of its axes")
+    add("--max-length", type=integer(1), metavar="N", help="of each of its axes (default: 5)")
     add("--max-inputs", type=integer(1), metavar="N", help="of a variadic operator (default: 5)")
 
 
@@ -72,7 +73,9 @@ def _fuzz(parser: ArgumentParser) -> None:
 
 
 def _generate(parser: ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, metavar="DIR", help="save the models here")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="save the models here (default: drop them)"
+    )
     parser.add_argument("--metrics", action="store_true", help="measure GenDice's twelve metrics")
 
 
@@ -117,8 +120,10 @@ def add_models(parser: ArgumentParser) -> None:
 
 
 def _saved_findings(parser: ArgumentParser) -> None:
-    about = f"a finding's folder, or a folder of them (default: {_FINDINGS})"
-    parser.add_argument("paths", nargs="*", type=Path, default=[_FINDINGS], help=about)
+    about = f"a finding's ID or folder, or a folder of them (default: {FINDINGS})"
+    parser.add_argument(
+        "findings", nargs="*", default=[str(FINDINGS)], metavar="FINDING", help=about
+    )
 
 
 def _mark(parser: ArgumentParser) -> None:
@@ -145,7 +150,7 @@ COMMANDS: list[Command] = [
         "Replay saved findings to see which are fixed.",
         _saved_findings,
         add_known_file,
-        add_bench,
+        partial(add_bench, tools="each finding's own"),
     ),
     ("mark", "Mark faults as known, so that only new ones fail.", _mark, add_known_file),
     ("conformance", "Run ONNX's own node cases.", _conformance, add_bench),

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from diffbench.cli.grammar.common import Command, add_store, integer
+from diffbench.cli.grammar.common import Command, add_existing_store, add_store, integer
 from diffbench.cli.grammar.graphs import add_known_file
 
 LISTED_SERIES = 50
@@ -57,14 +57,20 @@ def _identifiers(parser: ArgumentParser) -> None:
 
 
 COMMANDS: list[Command] = [
-    ("history", "List series, or show their points and changes.", _history, _narrowing, add_store),
+    (
+        "history",
+        "List series, or show their points and changes.",
+        _history,
+        _narrowing,
+        add_existing_store,
+    ),
     (
         "compare",
         "Say what got slower, what broke and what was fixed.",
         _compare,
         _narrowing,
         add_known_file,
-        add_store,
+        add_existing_store,
     ),
     ("identifiers", "Add or drop an identifier, or accept new bytes.", _identifiers, add_store),
 ]

@@ -2,12 +2,15 @@
 
 from argparse import ArgumentParser
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from diffbench.cli.grammar.common import (
     MOST_JOBS,
     Command,
     add_bench,
+    add_db,
+    add_existing_store,
     add_json,
     add_store,
     integer,
@@ -46,7 +49,8 @@ def _dialect(parser: ArgumentParser) -> None:
 
 def _runs(parser: ArgumentParser) -> None:
     parser.add_argument("run", nargs="?", metavar="RUN", help="show this run's results")
-    parser.add_argument("--limit", type=integer(1, 2**31 - 1), default=20, metavar="N")
+    about = "the most runs to list (default: %(default)s)"
+    parser.add_argument("--limit", type=integer(1, 2**31 - 1), default=20, metavar="N", help=about)
     parser.add_argument("-o", "--log", type=log_path, help="write RUN's events as JSON lines")
     parser.add_argument("--out", type=Path, metavar="DIR", help="save RUN's findings here")
 
@@ -83,7 +87,7 @@ def _serve(parser: ArgumentParser) -> None:
     add("--eval", action="append", default=[], metavar="NAME=ADDRESS", help=about)
     about = "eval processes, one for each job of a campaign; those of serve evals take J ports"
     add("--jobs", type=integer(1, MOST_JOBS), metavar="J", help=about)
-    add("--db", default="", metavar="URL", help="the store (also DIFFBENCH_DB)")
+    add_db(parser)
 
 
 def _vet(parser: ArgumentParser) -> None:
@@ -95,10 +99,17 @@ def _vet(parser: ArgumentParser) -> None:
 
 
 COMMANDS: list[Command] = [
-    ("run", "Run evals against tools.", _run, _eval_flags, _dialect, add_bench),
+    (
+        "run",
+        "Time autodiff tools on evals such as gmm.",
+        _run,
+        _eval_flags,
+        _dialect,
+        partial(add_bench, tools=""),
+    ),
     ("stdio", "Act as a tool or an eval under GradBench's CLI.", _stdio, _eval_flags, _dialect),
     ("vet", "Check that a tool keeps to the protocol.", _vet, _dialect),
-    ("runs", "List stored runs, or show one.", _runs, add_store),
+    ("runs", "List stored runs, or show one.", _runs, add_existing_store),
     ("import", "Add GradBench's logs to the store.", _import, add_store),
     ("list", "List the evals and tools.", add_store),
     ("serve", "Serve a bench, or a part of one, over gRPC.", _serve, _dialect, add_dashboard),

@@ -1,5 +1,6 @@
 """A run's rounds as people read them: a line for each, and a closing table."""
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from diffbench.sdk.verdicts import Verdict
 from diffbench.v1.intermediary_pb2 import Event, RoundRecord
 
 HEADER = ("eval", "workload", "function", "tool", "median", "spread", "runs", "/ value", "verdict")
+# Of a Python traceback. The last tells a tool's author where to look.
+_FRAME = re.compile(r'^  File ".*", line \d+.*', re.MULTILINE)
 
 
 @dataclass
@@ -78,6 +81,8 @@ class Rounds:
             self._timed[round_.id] = _timed(round_)
         if round_.HasField("failure"):
             note(f"{line}  {round_.failure.message}")
+            for frame in _FRAME.findall(round_.failure.detail)[-1:]:
+                note(frame)
         elif round_.function:
             print(plain(line), end="", file=sys.stderr, flush=True)
             self._open = round_.id

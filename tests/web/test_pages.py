@@ -88,12 +88,16 @@ def test_every_page_is_whole_and_keeps_to_itself(page, written):
 
 def test_the_server_has_each_kind_of_page_with_the_reports_links(page, served, written):
     paths = sorted(path.relative_to(written) for path in written.rglob("*.html"))
-    for path in {(path.parts[0], len(path.parts)): path for path in paths}.values():
-        ours, theirs = (
-            [link.removeprefix(root) for link in survey(page, f"{root}{path}")["links"]]
-            for root in (served, f"{written.as_uri()}/")
-        )
-        assert ours == theirs
+    kinds = {(path.parts[0], len(path.parts)): path for path in paths}.values()
+
+    def links(root, path):
+        return [link.removeprefix(root) for link in survey(page, f"{root}{path}")["links"]]
+
+    # One origin after the other, since Chromium starts a process at each change.
+    ours, theirs = (
+        {path: links(root, path) for path in kinds} for root in (served, f"{written.as_uri()}/")
+    )
+    assert ours == theirs
 
 
 def test_the_grid_scores_sound_tools_on_what_they_share(page, served):

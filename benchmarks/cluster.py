@@ -14,7 +14,9 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
+import psutil
 from benchmarks.speed import COMMAND, timed
 
 # Given no address, Dask listens on every interface and asks the network which is its own.
@@ -23,11 +25,15 @@ LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-d
 UNWATCHED = {
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "2s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
 }
-# The generator and the judge set the pace of the first, and the compiler that of the second.
+# The generator and the judge set the pace of the first, and the compiler that of the second. That
+# one is run for three seeds: the two sides draw different models, and a model that hangs TVM costs
+# the side that meets it more than all of Dask's overhead.
 CAMPAIGNS = (
-    (["--tool", "onnxruntime"], 5000),
-    (["--no-reduce"], 1000),
+    (["--tool", "onnxruntime"], 5000, 1),
+    (["--no-reduce"], 1000, 3),
 )
 
 
@@ -78,41 +84,81 @@ def running(folder: Path, protocol: str = "tcp", **environment: str) -> Iterator
             process.wait()
 
 
-def main() -> None:
+class Timing(NamedTuple):
+    seconds: float
+    hangs: int
+
+
+def campaign(options: list[object], count: int, cluster: Cluster | None = None) -> Timing:
+    """Also prints where the time went."""
+
+    def idle_seconds() -> float:
+        cores = psutil.cpu_times(percpu=True)
+        return sum(cores[core].idle for core in os.sched_getaffinity(0))
+
+    def dask_seconds() -> float:
+        """Of the scheduler, the nannies and their workers, and not of the workers' benches."""
+        started = [psutil.Process(process.pid) for process in cluster.processes] if cluster else []
+        family = [*started, *(child for parent in started for child in parent.children())]
+        return sum(times.user + times.system for times in (p.cpu_times() for p in family))
+
+    where = ["--scheduler", cluster.address] if cluster else ["--jobs", "2"]
+    idle, dask = idle_seconds(), dask_seconds()
+    with tempfile.TemporaryDirectory() as name:
+        command = [COMMAND, "fuzz", "--json", "--count", count, *options, *where]
+        output, spent = timed(command, 2, Path(name))
+    idle, dask = idle_seconds() - idle, dask_seconds() - dask
+    totals = json.loads(output)
+    if (totals["tested"], totals["models"]) != ([[0, count]], count):
+        sys.exit(f"tested {totals['tested']} in {totals['models']} models, not 0 to {count}")
+    hangs = sum(finding["verdict"] == "timeout" for finding in totals["findings"])
+    print(
+        f"  {'Dask ' if cluster else 'local'} {spent:5.1f} s,"
+        f" {spent - totals['seconds']:.1f} to start and stop;"
+        f" core-seconds: {idle:.1f} idle, {dask:.1f} in Dask;"
+        f" {totals['operators_compared']} operators compared, {len(totals['findings'])} findings,"
+        f" {hangs} hangs, {totals['unconfirmed']} unconfirmed",
+        flush=True,
+    )
+    return Timing(spent, hangs)
+
+
+def both_ways(options: list[object], count: int) -> tuple[Timing, Timing]:
     # Imported late: the tests load this module for its cluster.
     from distributed import Client
 
+    local = campaign(options, count)
+    # Started afterwards, since even an idle cluster would slow the local run.
+    with tempfile.TemporaryDirectory() as name, running(Path(name), **UNWATCHED) as cluster:
+        for _ in range(2):
+            cluster.add_worker()
+        with Client(cluster.address) as client:
+            client.wait_for_workers(2, timeout=60)
+        return local, campaign(options, count, cluster)
+
+
+def share(pairs: list[tuple[Timing, Timing]]) -> str:
+    local, spread = (sum(timing.seconds for timing in side) for side in zip(*pairs, strict=True))
+    return f"the workers ran at {local / spread:.0%} of the local speed"
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0, help="the first of each campaign's")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the counts of models")
     arguments = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 
-    def campaign(options: list[str], count: int, *where: object) -> float:
-        with tempfile.TemporaryDirectory() as name:
-            limits = ["--count", count, "--seed", arguments.seed]
-            output, spent = timed(
-                [COMMAND, "fuzz", "--json", *limits, *options, *where], 2, Path(name)
-            )
-        totals = json.loads(output)
-        if (totals["tested"], totals["models"]) != ([[0, count]], count):
-            sys.exit(f"tested {totals['tested']} in {totals['models']} models, not 0 to {count}")
-        findings, operators = len(totals["findings"]), totals["operators_compared"]
-        print(f"  {where[0]}: {spent:.1f} s, {operators} operators compared, {findings} findings")
-        return spent
-
-    for options, usual in CAMPAIGNS:
-        count = round(usual * arguments.scale)
-        print(f"{' '.join(options)}, seeds 0 to {count - 1}", flush=True)
-        local = campaign(options, count, "--jobs", 2)
-        # Started afterwards, since even an idle cluster would slow the local run.
-        with tempfile.TemporaryDirectory() as name, running(Path(name), **UNWATCHED) as cluster:
-            for _ in range(2):
-                cluster.add_worker()
-            with Client(cluster.address) as client:
-                client.wait_for_workers(2, timeout=60)
-            spread = campaign(options, count, "--scheduler", cluster.address)
-        print(f"  the workers ran at {local / spread:.0%} of the local speed", flush=True)
+    for options, usual, repeats in CAMPAIGNS:
+        count, pairs = round(usual * arguments.scale), []
+        for seed in range(arguments.seed, arguments.seed + repeats):
+            print(f"{' '.join(options)} --count {count} --seed {seed}", flush=True)
+            pairs.append(both_ways([*options, "--seed", seed], count))
+            print(f"  {share(pairs[-1:])}", flush=True)
+        if repeats > 1:
+            print(f"On all {repeats} seeds, {share(pairs)}")
+            if calm := [pair for pair in pairs if not any(side.hangs for side in pair)]:
+                print(f"On the {len(calm)} with no hang on either side, {share(calm)}")
 
 
 if __name__ == "__main__":

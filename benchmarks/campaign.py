@@ -13,22 +13,13 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from benchmarks.memory import resident_mib
 
 SAMPLE_SECONDS = 5
 PERIODS = 6
-
-
-def resident_mib(root: psutil.Process) -> float:
-    """Of the whole tree, with each shared page counted once."""
-    total = 0
-    for process in (root, *root.children(recursive=True)):
-        with suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    return total / 2**20
 
 
 def reproduces(finding: dict[str, str]) -> bool:

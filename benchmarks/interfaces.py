@@ -25,7 +25,7 @@ from typing import NamedTuple
 import grpc
 import psutil
 from benchmarks import specimens
-from benchmarks.campaign import resident_mib
+from benchmarks.memory import resident_mib
 from benchmarks.store import fill
 
 from diffbench.history.store import Store

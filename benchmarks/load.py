@@ -26,6 +26,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import psutil
+from benchmarks.memory import own_mib, resident_mib
 from onnx import helper
 
 from diffbench.sdk.client import Client
@@ -38,7 +39,8 @@ COMMAND = str(Path(sys.executable).with_name("diffbench"))
 BACKENDS = ["tvm", "onnxruntime"]
 TIMED_TOOL = "manual"
 CPU_SECONDS, MEMORY_SECONDS = 0.1, 1
-PERIODS = 5
+PERIOD_SECONDS = 60
+WORKERS = "'s workers"
 # A process is charged in ticks of 10 ms, and each service wakes for its timers.
 IDLE_CORES = 0.03
 
@@ -54,14 +56,14 @@ class Sample(NamedTuple):
 
 
 class Monitor(threading.Thread):
-    """A service counts with all the processes below it, dead ones too."""
+    """A service's CPU time includes that of all processes below it, dead ones too."""
 
     def __init__(self, root: psutil.Process) -> None:
         super().__init__(daemon=True)
         self.cpu: list[Sample] = []
         self.memory: list[Sample] = []
         self.stopping = threading.Event()
-        self._services = {child.pid: child.cmdline()[-2] for child in root.children()}
+        self._services = {child: _kind(child) for child in root.children()}
         self._root = root
 
     def run(self) -> None:
@@ -69,19 +71,28 @@ class Monitor(threading.Thread):
         while not self.stopping.wait(CPU_SECONDS):
             # A worker may end while it is read, and its time then moves to its parent.
             with suppress(psutil.NoSuchProcess, KeyError):
-                self.cpu.append(self._sample(lambda process: sum(process.cpu_times()[:4])))
-                if time.time() > due:
-                    # Forked workers share most of their pages, which PSS counts once.
-                    self.memory.append(self._sample(lambda process: process.memory_full_info().pss))
-                    due = time.time() + MEMORY_SECONDS
+                self.cpu.append(self._cpu_seconds())
+            if time.time() > due:
+                self.memory.append(self._mib())
+                due = time.time() + MEMORY_SECONDS
 
-    def _sample(self, measure: Callable[[psutil.Process], float]) -> Sample:
-        start, totals = time.time(), defaultdict(float, launcher=measure(self._root))
-        owners = dict(self._services)
+    def _cpu_seconds(self) -> Sample:
+        start, totals = time.time(), defaultdict[str, float](float)
+        owners = {child.pid: name for child, name in self._services.items()}
+        owners[self._root.pid] = "launcher"
         # Parents come before their children.
-        for process in self._root.children(recursive=True):
+        for process in (self._root, *self._root.children(recursive=True)):
             name = owners[process.pid] = owners.get(process.pid) or owners[process.ppid()]
-            totals[name] += measure(process)
+            totals[name] += sum(process.cpu_times()[:4])
+        return Sample(Span(start, time.time()), totals)
+
+    def _mib(self) -> Sample:
+        start, totals = time.time(), defaultdict(float, launcher=own_mib(self._root))
+        for service, name in self._services.items():
+            totals[name] += own_mib(service)
+            for zygote in service.children():
+                with suppress(psutil.NoSuchProcess):
+                    totals[name + WORKERS] += resident_mib(zygote)
         return Sample(Span(start, time.time()), totals)
 
     def cores(self, spans: Sequence[Span], counts: Callable[[str], bool]) -> tuple[float, float]:
@@ -97,6 +108,11 @@ class Monitor(threading.Thread):
         return used / seconds if seconds else float("nan"), seconds
 
 
+def _kind(service: psutil.Process) -> str:
+    title: str = service.cmdline()[-2]
+    return "evals" if title.startswith("eval") else title
+
+
 @contextmanager
 def served(folder: Path) -> Iterator[tuple[str, Monitor]]:
     os.environ["DIFFBENCH_TOKEN"] = secrets.token_hex()
@@ -109,6 +125,7 @@ def served(folder: Path) -> Iterator[tuple[str, Monitor]]:
             monitor.start()
             yield address, monitor
             monitor.stopping.set()
+            monitor.join()
         finally:
             server.terminate()
 
@@ -201,15 +218,24 @@ def span_of(events: Sequence[Event]) -> Span:
     return Span(start, start + events[-1].elapsed_nanoseconds / 1e9)
 
 
-def show_memory(samples: Sequence[Sample]) -> None:
+def kinds_of(samples: Sequence[Sample]) -> list[str]:
+    return sorted({name for sample in samples for name in sample.by_service})
+
+
+def show_memory(samples: Sequence[Sample], span: Span) -> None:
     """The floor is what stays when the workers of a burst have gone."""
-    print("Memory in MiB:  from    floor  median    peak   intermediary")
-    for period in np.array_split(np.arange(len(samples)), PERIODS):
-        totals = [sum(samples[i].by_service.values()) / 2**20 for i in period]
-        own = statistics.median(samples[i].by_service["intermediary"] for i in period) / 2**20
-        since = samples[period[0]].span.start - samples[0].span.start
-        figures = (min(totals), statistics.median(totals), max(totals), own)
-        print(f"{since:18.0f} s", *(f"{figure:7,.0f}" for figure in figures))
+    minutes = defaultdict(list)
+    for sample in samples:
+        if span.start <= sample.span.start < span.end:
+            minute = int((sample.span.start - span.start) // PERIOD_SECONDS) + 1
+            minutes[minute].append(sample.by_service)
+    rows: dict[str, Sequence[float]] = {"Median MiB in minute": list(minutes)}
+    for name in kinds_of(samples):
+        rows[name] = [statistics.median(s.get(name, 0) for s in m) for m in minutes.values()]
+    for name, summary in (("floor", min), ("median", statistics.median), ("peak", max)):
+        rows[f"all, {name}"] = [summary([sum(s.values()) for s in m]) for m in minutes.values()]
+    for name, figures in rows.items():
+        print(f"{name:28}", *(f"{figure:6,.0f}" for figure in figures))
 
 
 def crowd_it(folder: Path, clients: int, seconds: float) -> bool:
@@ -219,7 +245,7 @@ def crowd_it(folder: Path, clients: int, seconds: float) -> bool:
     whole = Span(start, time.time())
     print(f"{clients} clients, {whole.end - start:.0f} s: {dict(Counter(crowd.done))}")
     print(f"Errors: {len(crowd.errors)}", *Counter(crowd.errors), sep="\n  ")
-    show_memory(monitor.memory)
+    show_memory(monitor.memory, Span(start, start + seconds))
     overlaps = sum(
         other != timed and other.start < timed.end and timed.start < other.end
         for timed, other in itertools.product(crowd.timed_runs, crowd.runs)
@@ -249,10 +275,10 @@ def check_large(folder: Path, gib: float) -> bool:
         print(f"Decided: {case['decided']:.0%}")
         for label, tool in case["tools"].items():
             print(f"{label}: {tool['verdict']} {tool['message']}")
-    for name in monitor.memory[0].by_service:
-        print(f"{max(s.by_service[name] for s in monitor.memory) / 2**30:5.1f} GiB  {name[:60]}")
+    for name in kinds_of(monitor.memory):
+        print(f"{max(s.by_service.get(name, 0) for s in monitor.memory) / 1024:5.1f} GiB  {name}")
     peak = max(sum(sample.by_service.values()) for sample in monitor.memory)
-    print(f"{peak / 2**30:5.1f} GiB  the whole bench, at its peak")
+    print(f"{peak / 1024:5.1f} GiB  the whole bench, at its peak")
     return done.returncode == 0
 
 

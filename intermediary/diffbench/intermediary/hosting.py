@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
 
-from diffbench.sdk import plugins
+from diffbench.sdk import heap, plugins
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.specs import parse_tool
 
@@ -67,6 +67,7 @@ def host_tool(label: str, address: str, bridging: Bridging) -> Iterator[str]:
 def host_eval(label: str, address: str, bridging: Bridging) -> Iterator[str]:
     from diffbench.sdk.serving import serve_eval
 
+    heap.share_one_heap()
     if command := plugins.command_of("eval", label):
         from diffbench.intermediary.bridge.eval import json_eval
         from diffbench.intermediary.bridge.peers import Peers
@@ -85,6 +86,7 @@ def host_evals(names: Sequence[str], address: str) -> AbstractContextManager[str
     """Several installed evals, as one service."""
     from diffbench.sdk.serving import serve_eval
 
+    heap.share_one_heap()
     return serve_eval({name: plugins.find("eval", name).load() for name in names}, address)
 
 
@@ -98,6 +100,7 @@ def host_intermediary(
     def target(peer: str) -> str:
         return peer if wire.is_socket(peer) else wire.host_target(peer)
 
+    heap.share_one_heap()
     registry = Registry(
         {name: [*map(target, jobs)] for name, jobs in known.evals.items()},
         {label: target(peer) for label, peer in known.tools.items()},

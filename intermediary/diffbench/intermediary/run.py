@@ -20,7 +20,7 @@ from diffbench.intermediary.journal import Journal
 from diffbench.intermediary.registry import Peer, Registry
 from diffbench.intermediary.replicas import Replicas, UnfitTool
 from diffbench.intermediary.tool_link import ToolLink
-from diffbench.sdk import machine, wire
+from diffbench.sdk import heap, machine, wire
 from diffbench.sdk.blobs import BlobStore
 from diffbench.sdk.errors import BadInput, BenchFailure, NotFound, Outage
 from diffbench.sdk.identity import machine_id
@@ -99,6 +99,7 @@ class Run:
             if timed := definition.mode == eval_pb2.MODE_TIMED:
                 await turn.aclose()
                 await turn.enter_async_context(self._turn(is_alone=True))
+            turn.callback(heap.tidy)
             for tool in tools.values():
                 await tool.begin()
             count = (request.jobs or len(peers)) if campaign else 1

@@ -9,6 +9,7 @@ from typing import Any
 
 import grpc
 
+from diffbench.sdk import heap
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.eval import Eval
 from diffbench.sdk.session import RunEnded, Session
@@ -57,8 +58,11 @@ class EvalServicer(EvalServiceServicer):
         def run() -> None:
             try:
                 self._named(start.eval)(decode_struct(start.options)).run(session)
+                # While the run still has its turn, so that no timed one is disturbed.
+                heap.tidy()
                 outbox.put(pb.EvalServiceEvaluateResponse(end=pb.End()))
             except Exception as error:
+                heap.tidy()
                 outbox.put(error)
 
         for task in (listen, run):

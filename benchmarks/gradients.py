@@ -10,17 +10,17 @@ import json
 import os
 import runpy
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 from benchmarks.campaign import reproduces
+from benchmarks.command import COMMAND
 
 from diffbench.cli.folders import RECORD_FILE, read_record
 from diffbench.cli.output import say_table
 
-COMMAND = [Path(sys.executable).with_name("diffbench"), "fuzz", "--gradients"]
+FUZZ = [COMMAND, "fuzz", "--gradients"]
 RULES = {"Cos": "sign", "Max": "missing sum", "Tanh": "1% factor"}
 PATIENCE_SECONDS = 300
 
@@ -28,7 +28,7 @@ PATIENCE_SECONDS = 300
 def accusations(out: Path, count: int, seed: int, jobs: int, kernels: str) -> None:
     out.mkdir(parents=True)
     command = [
-        *COMMAND,
+        *FUZZ,
         "--tool",
         f"jax:mode=eager,kernels={kernels}",
         "--tool",
@@ -57,7 +57,7 @@ def planted(seed: int, jobs: int) -> list[str]:
     caught: dict[str, str] = {}
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | install(Path(folder, "site"))
-        command = [*COMMAND, "--tool", "misderived", "--seed", seed, "--jobs", jobs]
+        command = [*FUZZ, "--tool", "misderived", "--seed", seed, "--jobs", jobs]
         command += ["--seconds", PATIENCE_SECONDS, "--db", "store.db"]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         start = time.monotonic()

@@ -15,7 +15,8 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-COMMAND = Path(sys.executable).with_name("diffbench")
+from benchmarks.command import COMMAND
+
 ONCE = ["--min-runs", "1", "--min-seconds", "0"]
 LARGE = ["-n", "1280000", *ONCE]
 SMALL = ["-n", *map(str, range(2, 502)), *ONCE]

@@ -1,7 +1,7 @@
 """Real comparisons, through the command line: of unchanged code, and of two ONNX Runtime releases.
 
 python -m venv old && old/bin/pip install onnxruntime==1.20.1 onnx
-python benchmarks/releases.py --old old/bin/python
+python -m benchmarks.releases --old old/bin/python
 """
 
 import argparse
@@ -10,13 +10,14 @@ import subprocess
 import sys
 import tempfile
 from functools import partial
-from pathlib import Path
+
+from benchmarks.command import COMMAND
 
 RUNS_A_SIDE = 3
 
 
 def diffbench(store, *words):
-    command = [Path(sys.executable).with_name("diffbench"), *map(str, words), "--db", store]
+    command = [COMMAND, *map(str, words), "--db", store]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode > (words[0] == "compare"):
         sys.exit(f"diffbench {words[0]} exited with {done.returncode}:\n{done.stdout}{done.stderr}")

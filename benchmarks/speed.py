@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.command import COMMAND
 from benchmarks.refusals import open_quickest, verdict
 
 from diffbench.evals.fuzz.refusals import known_refusals
@@ -20,7 +21,6 @@ from diffbench.graphs.judge import Judge
 from diffbench.graphs.recipe import Recipe
 from diffbench.graphs.serde import to_model
 
-COMMAND = Path(sys.executable).with_name("diffbench")
 # More than the stock loop gets through in a second.
 STOCK_MODELS_PER_SECOND = 4
 

@@ -20,7 +20,7 @@ def reproduce(cli, finding, **variables):
     script.parent.mkdir(exist_ok=True)
     source = (cli.folder / finding["path"] / "repro.py").read_text()
     assert "diffbench" not in source
-    script.write_text(source.replace("TIMEOUT_SECONDS = 30", "TIMEOUT_SECONDS = 8"))
+    script.write_text(source.replace("TIMEOUT_SECONDS = 30", "TIMEOUT_SECONDS = 3"))
     command = [sys.executable, script]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     return done.returncode, done.stdout.splitlines()[-1]
@@ -87,13 +87,6 @@ def test_without_reduction_the_failing_node_is_still_cut_out(remote):
     assert finding["operators"] == ["Relu"] and reproduce(remote, finding)[0] == 1
 
 
-def test_a_reproducer_without_its_tool_exits_2(remote):
-    (finding,) = fuzz(remote, "wrong-value")["findings"]
-    (remote.folder / "alone").mkdir()
-    (remote.folder / "alone" / "onnxruntime.py").write_text("raise ImportError('absent')")
-    assert reproduce(remote, finding)[0] == 2
-
-
 def test_known_findings_pass_ci_and_a_replay_shows_what_is_fixed(cli, remote):
     (first,) = fuzz(remote, "wrong-value")["findings"]
     report = Path(cli.folder, first["path"], "report.md")
@@ -144,12 +137,16 @@ def test_a_pass_that_only_exposes_a_pattern_is_not_blamed(remote, write_model):
     assert remote.json(*arguments, status=1)["findings"][0]["curing_passes"] == ["DivMulFusion"]
 
 
-def test_findings_can_be_fetched_from_the_store(remote):
+def test_a_finding_can_be_fetched_from_the_store_and_exits_2_without_its_tool(remote):
     document = fuzz(remote, "wrong-value")
     assert remote("runs", document["run"], "--out", "again").returncode == 0
     original = remote.folder / document["findings"][0]["path"]
     copy = remote.folder / "again" / original.name
     assert (copy / "repro.py").read_text() == (original / "repro.py").read_text()
+
+    (remote.folder / "alone").mkdir()
+    (remote.folder / "alone" / "onnxruntime.py").write_text("raise ImportError('absent')")
+    assert reproduce(remote, {"path": copy})[0] == 2
 
 
 def test_real_tvm_bugs_are_found(remote):

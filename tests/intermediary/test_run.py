@@ -43,6 +43,12 @@ def test_outcomes(start, square, outcome):
     assert client.runs()[0].outcome == finished.outcome
 
 
+@pytest.mark.parametrize(("own", "given"), [(0.5, 0), (60, 0.5)])
+def test_an_evals_own_limit_holds_unless_the_client_sets_one(start, own, given):
+    client = start(type("E", (Hello,), {"timeout_seconds": own}), Squarer(lambda x: time.sleep(4)))
+    assert outcome_name(client.run("e", ["t"], timeout_seconds=given).wait().outcome) == "timeout"
+
+
 def test_rounds_are_timed_from_both_sides_logged_and_stored(start):
     client = start(Hello, Squarer())
     run = client.run("e", ["t"])

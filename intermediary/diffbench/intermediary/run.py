@@ -91,7 +91,8 @@ class Run:
             if request.driven and not campaign:
                 raise BadInput(f"{request.eval} is not a campaign, so it cannot be driven")
             usual = _CAMPAIGN_TIMEOUT_SECONDS if campaign else _TIMEOUT_SECONDS
-            terms = Terms(request.timeout_seconds or usual, request.whole_rounds)
+            limit = request.timeout_seconds or definition.timeout_seconds or usual
+            terms = Terms(limit, request.whole_rounds)
             tools = {
                 spec.label: await self._connect(spec, peer, definition, terms, stack)
                 for spec, peer in found

@@ -37,7 +37,12 @@ class EvalServicer(EvalServiceServicer):
         except BadInput as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, status_text(error))
         return pb.EvalServiceDefineResponse(
-            name=job.name, id=job.id, mode=job.mode, cases=cases, requires=job.requires
+            name=job.name,
+            id=job.id,
+            mode=job.mode,
+            cases=cases,
+            requires=job.requires,
+            timeout_seconds=job.timeout_seconds,
         )
 
     def Evaluate(

@@ -29,15 +29,12 @@ _COUNTS = (
 )
 # Each with the package that it needs.
 _AUTODIFF_TOOLS = {"tvm": "tvm", "jax": "jax", "pytorch": "torch"}
-# A first torch.compile builds a forward and a backward kernel with a C++ compiler.
-_GRADIENT_TIMEOUT_SECONDS = 120
 
 
 def main(arguments: Namespace) -> int:
     eval_name, tools = "fuzz", arguments.tool or DEFAULT_TOOLS
     if arguments.gradients:
         eval_name, tools = "gradients", arguments.tool or _autodiff_tools(arguments)
-        arguments.timeout = arguments.timeout or _GRADIENT_TIMEOUT_SECONDS
     harvest = Harvest(arguments.out, read_known(arguments.known), any_copy=True)
     _require_writable(arguments.out)
     recipe = recipe_fields(arguments)

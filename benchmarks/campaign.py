@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+from benchmarks.command import COMMAND
 from benchmarks.memory import resident_mib
 
 SAMPLE_SECONDS = 5
@@ -37,7 +38,7 @@ def main() -> None:
     arguments = parser.parse_args()
     out = arguments.out
     out.mkdir(parents=True)
-    command = [Path(sys.executable).with_name("diffbench"), "fuzz", "--json", "--out", out]
+    command = [COMMAND, "fuzz", "--json", "--out", out]
     command += ["--seconds", arguments.seconds, "--seed", arguments.seed, "--db", out / "store.db"]
     samples = []
     with (out / "totals.json").open("w") as file, psutil.Popen(command, stdout=file) as campaign:

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from benchmarks.speed import COMMAND, timed
+from benchmarks.command import COMMAND
+from benchmarks.speed import timed
 
 # Given no address, Dask listens on every interface and asks the network which is its own.
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]

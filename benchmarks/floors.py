@@ -19,7 +19,8 @@ from statistics import median
 import numpy as np
 import onnx
 from benchmarks import specimens
-from benchmarks.interfaces import COMMAND, cli
+from benchmarks.command import COMMAND
+from benchmarks.interfaces import cli
 
 from diffbench.graphs.ir import Case
 from diffbench.graphs.judge import Judge

@@ -25,6 +25,7 @@ from typing import NamedTuple
 import grpc
 import psutil
 from benchmarks import specimens
+from benchmarks.command import COMMAND
 from benchmarks.memory import resident_mib
 from benchmarks.store import fill
 
@@ -38,7 +39,6 @@ from diffbench.sdk.verdicts import CUT_SHORT
 from diffbench.v1 import history_pb2, intermediary_pb2
 from diffbench.v1.intermediary_pb2_grpc import IntermediaryServiceStub
 
-COMMAND = str(Path(sys.executable).with_name("diffbench"))
 BACKENDS = ("tvm", "onnxruntime")
 COLUMNS = ("CLI", "Python", "gRPC", "JSON bridge", "Dashboard")
 SEED = 90_210

@@ -26,6 +26,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import psutil
+from benchmarks.command import COMMAND
 from benchmarks.memory import own_mib, resident_mib
 from onnx import helper
 
@@ -35,7 +36,6 @@ from diffbench.sdk.model_files import read_model
 from diffbench.sdk.values import decode_struct
 from diffbench.v1.intermediary_pb2 import Event
 
-COMMAND = str(Path(sys.executable).with_name("diffbench"))
 BACKENDS = ["tvm", "onnxruntime"]
 TIMED_TOOL = "manual"
 CPU_SECONDS, MEMORY_SECONDS = 0.1, 1

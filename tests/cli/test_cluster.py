@@ -15,6 +15,7 @@ from benchmarks.cluster import running
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import planted
 from diffbench.cli.cluster.ranges import Untested
 from diffbench.cli.tested import joined
 from diffbench.v1 import result_pb2
@@ -134,10 +135,8 @@ def test_workers_come_and_go_and_each_seed_is_tested_once(
     campaign.says("new   ")
     assert len(list(tmp_path.glob("findings/*/repro.py"))) == 1
 
-    older = tmp_path / "older" / "diffbench-0.0.1.dist-info"
-    older.mkdir(parents=True)
-    (older / "METADATA").write_text("Metadata-Version: 2.1\nName: diffbench\nVersion: 0.0.1\n")
-    cluster.add_worker("--no-nanny", PYTHONPATH=f"{older.parent}:{os.environ['PYTHONPATH']}")
+    planted.package(older := tmp_path / "older", "diffbench", version="0.0.1")
+    cluster.add_worker("--no-nanny", PYTHONPATH=f"{older}:{os.environ['PYTHONPATH']}")
     second = cluster.add_worker("--no-nanny")
     campaign.says("is refused: it has diffbench 0.0.1, and this is")
     campaign.reaches(lambda: models() >= count - 128 and len(jobs_that_reported(dask_client)) == 2)

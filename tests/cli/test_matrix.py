@@ -5,6 +5,7 @@ import json
 import pytest
 
 from diffbench.cli.matrix.choices import choose
+from diffbench.sdk import plugins
 from diffbench.sdk.errors import BadInput
 
 
@@ -14,8 +15,10 @@ def test_each_eval_takes_the_flags_that_it_has():
     assert hello.options == {"quick": True}
     assert lse.options == {"n": [5, 7], "min_seconds": 0.5, "quick": True, "seed": 3}
     assert (lse.service, command.service) == ("lse", f"./eval 'a b' {' '.join(flags)}")
-    assert len(choose(["autodiff"], [])) == 12
-    assert [choice.options for choice in choose(["autodiff --quick"], [])] == [{"quick": True}] * 12
+    every = {choice.service for choice in choose(["autodiff"], [])}
+    assert {"hello", "lse", "saddle"} <= every and "fuzz" not in every
+    options = [choice.options for choice in choose(["autodiff --quick"], [])]
+    assert options == [{"quick": True}] * len(every)
 
 
 def test_two_flags_may_have_the_same_value():
@@ -26,7 +29,7 @@ def test_two_flags_may_have_the_same_value():
 def test_help_covers_every_eval_of_the_run(capsys):
     with pytest.raises(SystemExit):
         choose(["autodiff"], ["--help"])
-    assert capsys.readouterr().out.count("usage:") == 12
+    assert capsys.readouterr().out.count("usage:") == len(plugins.autodiff_evals())
 
 
 def test_a_mistyped_flag_is_an_error_and_not_undefined(cli):

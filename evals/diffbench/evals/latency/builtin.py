@@ -122,4 +122,6 @@ def _example(
     serialized: bytes, graph: ir.Graph, feeds: Mapping[str, ir.Array], session: object
 ) -> Example:
     judge = Judge(ir.Case(graph, feeds))
-    return Example(OnnxModel(serialized=serialized), judge, DataSet(), [], {}, "", lambda: "")
+    return Example(
+        OnnxModel(serialized=serialized), judge, DataSet(), [], {}, lambda: "", lambda: ""
+    )

@@ -11,7 +11,7 @@ from diffbench.sdk.errors import BadInput, BenchFailure
 
 
 def main() -> int:
-    # As it exits, Python would spend a tenth of a second collecting the modules that were imported.
+    # As it exits, Python would walk every imported module in search of garbage.
     atexit.register(gc.freeze)
     try:
         return _run(sys.argv[1:])

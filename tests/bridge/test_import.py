@@ -1,10 +1,13 @@
 import gzip
 import json
+from hashlib import sha256
+from io import StringIO
 
 import pytest
 
 from diffbench.intermediary.bridge.json_text import Garbled
 from diffbench.intermediary.bridge.old_logs import read_log
+from diffbench.sdk.identity import digest
 from diffbench.sdk.verdicts import outcome_name
 
 EVALUATE = {"id": 1, "kind": "evaluate", "module": "m", "function": "f", "description": "n=1"}
@@ -51,7 +54,9 @@ def test_a_log_is_imported_once_with_its_timings(cli, remote, format_):
     ],
 )
 def test_the_outcome_is_read_from_a_trimmed_log(entries, outcome):
-    assert outcome_name(read_log(lines(entries), "t").events[-1].finished.outcome) == outcome
+    assert (
+        outcome_name(read_log(StringIO(lines(entries)), "t").events[-1].finished.outcome) == outcome
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,7 +70,7 @@ def test_the_outcome_is_read_from_a_trimmed_log(entries, outcome):
 )
 def test_what_is_no_log_is_refused_with_the_place(text, cause):
     with pytest.raises(Garbled, match=cause):
-        read_log(text, "t")
+        read_log(StringIO(text), "t")
 
 
 def test_a_bad_log_stores_none_of_the_good_ones(cli):
@@ -73,3 +78,15 @@ def test_a_bad_log_stores_none_of_the_good_ones(cli):
     (cli.folder / "b.jsonl").write_text(lines(ANSWERED), encoding="utf-16")
     assert "b.jsonl is not UTF-8" in cli.refusal("import", ".", "--tool", "t", "--db", "db")
     assert not (cli.folder / "db").exists()
+
+
+def test_a_log_keeps_its_id_whatever_blanks_stand_at_its_ends(cli):
+    text = lines(ANSWERED).strip()
+    (cli.folder / "plain.jsonl").write_text(text)
+    (cli.folder / "padded.jsonl").write_text(f"\n \n {text} \n\n", newline="\r\n")
+    runs = cli.json("import", "plain.jsonl", "padded.jsonl", "--tool", "t", status=0)["runs"]
+    stored_by_0_2_0 = digest({"log": sha256(text.encode()).hexdigest(), "tool": "t"})[:32]
+    assert [(run["id"], run["new"]) for run in runs] == [
+        (stored_by_0_2_0, True),
+        (stored_by_0_2_0, False),
+    ]

@@ -3,6 +3,7 @@
 import io
 import json
 from contextlib import suppress
+from io import StringIO
 
 import pytest
 from hypothesis import example, given, settings
@@ -74,7 +75,7 @@ ROUNDS = st.tuples(WORDS, SAMPLES, st.sampled_from([Verdict.OK, Verdict.WRONG_RE
 @FEW
 @given(st.lists(ROUNDS, min_size=1, max_size=3))
 def test_a_log_is_imported_as_it_was_written(is_original, rounds):
-    run = read_log(logged(is_original, rounds), "t")
+    run = read_log(StringIO(logged(is_original, rounds)), "t")
     assert [
         ({t.name: t.nanoseconds for t in result.timings}, Verdict.from_wire(result.verdict))
         for result in run.results
@@ -117,7 +118,7 @@ def assert_taken_or_garbled(line):
         response = reading.read_response(parse(line), 0)
         assert all(0 <= n < 2**63 for each in response.samples.values() for n in each)
     with suppress(Garbled):
-        assert read_log(line.decode(errors="replace"), "t").events[-1].finished.outcome
+        assert read_log(StringIO(line.decode(errors="replace")), "t").events[-1].finished.outcome
 
 
 @given(st.binary() | documents.map(dump))

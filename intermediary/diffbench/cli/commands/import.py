@@ -1,8 +1,10 @@
 """`diffbench import`: GradBench's logs, as runs in the store."""
 
 import gzip
+import hashlib
 import zlib
 from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,7 +15,6 @@ from diffbench.intermediary.bridge.json_text import Garbled
 from diffbench.intermediary.bridge.old_logs import OldRun, read_log
 from diffbench.intermediary.bridge.tool import foreign_id
 from diffbench.sdk import identity
-from diffbench.sdk.blobs import digest_of
 from diffbench.sdk.devices import DEFAULT_DEVICE, DEVICE_IDS
 from diffbench.sdk.errors import BadInput, first_line
 from diffbench.sdk.verdicts import outcome_name
@@ -53,13 +54,24 @@ def _logs(paths: list[Path]) -> list[Path]:
     return logs
 
 
+def _copying_stripped(lines: Iterable[str], copy: Callable[[bytes], None]) -> Iterator[str]:
+    """The copy lacks the blanks at the text's two ends, which an editor may add or drop."""
+    blanks = None
+    for line in lines:
+        text = line.lstrip() if blanks is None else blanks + line
+        if body := text.rstrip():
+            copy(body.encode())
+        blanks = text[len(body) :] if text else blanks
+        yield line
+
+
 def _read(path: Path, arguments: Namespace) -> OldRun:
+    content = hashlib.sha256()
     try:
         with (gzip.open if path.suffix == ".gz" else open)(
             path, "rt", encoding="utf-8-sig"
         ) as file:
-            text = file.read()
-        run = read_log(text, arguments.tool)
+            run = read_log(_copying_stripped(file, content.update), arguments.tool)
     except UnicodeDecodeError:
         raise BadInput(
             f"{path} is not UTF-8 text; save it as that (PowerShell's > writes UTF-16)"
@@ -74,7 +86,7 @@ def _read(path: Path, arguments: Namespace) -> OldRun:
     )
     date = arguments.date or datetime.fromtimestamp(path.stat().st_mtime)
     started = RunStarted(
-        run_id=identity.digest({"log": digest_of(text.strip().encode()), "tool": run.tool})[:32],
+        run_id=identity.digest({"log": content.hexdigest(), "tool": run.tool})[:32],
         eval=run.eval,
         eval_id=foreign_id(run.eval),
         mode=MODE_TIMED,

@@ -1,5 +1,7 @@
 """Reads a log in either of GradBench's formats as a finished run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,22 +40,31 @@ class OldRun:
     results: list[ListResultsResponse] = field(default_factory=list)
 
 
-def read_log(text: str, tool: str) -> OldRun:
-    """Raises Garbled, with the place."""
+def read_log(lines: Iterator[str], tool: str) -> OldRun:
+    """Raises Garbled, with the place. A log may take gigabytes, so no line is kept."""
     reader = _Reader(OldRun(tool=tool))
-    is_array = text.lstrip().startswith("[")
-    items = json_text.parse(text) if is_array else text.split("\n")
-    for number, item in enumerate(items, 1):
-        try:
-            if is_array or item.strip():
-                reader.take(reading.typed(item if is_array else json_text.parse(item), _Entry))
-        except Garbled as error:
-            raise Garbled(f"{'round' if is_array else 'line'} {number}: {error}") from None
+    for number, line in enumerate(lines, 1):
+        if reader.is_unused and line.lstrip().startswith("["):
+            for turn, entry in enumerate(json_text.parse(line + "".join(lines)), 1):
+                with _at(f"round {turn}"):
+                    reader.take(reading.typed(entry, _Entry))
+        elif not line.isspace():
+            with _at(f"line {number}"):
+                reader.take(reading.typed(json_text.parse(line), _Entry))
     return reader.finish()
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except Garbled as error:
+        raise Garbled(f"{place}: {error}") from None
 
 
 class _Reader:
     def __init__(self, run: OldRun) -> None:
+        self.is_unused = True
         self._run = run
         self._now = self._asked_at = 0
         self._asked: reading.Start | reading.Define | reading.Evaluate | None = None
@@ -62,6 +73,7 @@ class _Reader:
         self._owes_end = False
 
     def take(self, entry: _Entry) -> None:
+        self.is_unused = False
         if entry.message is entry.response is None:
             raise Garbled(
                 "neither a message nor a response; give a log of GradBench's, or one that was "

@@ -41,7 +41,8 @@ from diffbench.v1.intermediary_pb2_grpc import IntermediaryServiceStub
 
 BACKENDS = ("tvm", "onnxruntime")
 COLUMNS = ("CLI", "Python", "gRPC", "JSON bridge", "Dashboard")
-SEED = 90_210
+# Tuning used other seeds and shapes.
+SEED = 61_803
 # A sample takes tens of milliseconds, so the sampler rests this many times as long.
 REST = 20
 
@@ -102,7 +103,7 @@ def jobs() -> Iterator[Job]:
     for nodes in (6, 600):
         path = specimens.buried_bug(Path(f"bug{nodes}.onnx"), nodes)
         yield Job(f"reduce, {nodes} nodes", f"reduce {path}", ("onnxruntime",), uploading(path))
-    for count, nodes in ((10, 30), (10, 300)):
+    for count, nodes in ((4, 30), (4, 300)):
         flags = f"--count {count} --seed {SEED} --min-nodes {nodes} --max-nodes {nodes}"
         options = given(count=count, recipe={"seed": SEED, "min_nodes": nodes, "max_nodes": nodes})
         yield Job(f"fuzz, {count} models of {nodes} nodes", f"fuzz {flags}", BACKENDS, options)
@@ -152,7 +153,7 @@ def alone() -> Iterator[Row]:
         yield f"metrics of {count:,}", {"CLI": partial(cli, f"metrics models{count}")}
     for title, stem in (("1 node", "small"), ("100 MB", "heavy")):
         yield f"scaffold, {title}", {"CLI": partial(cli, f"scaffold {stem}.onnx")}
-    for rounds, length in ((2, 100), (20, 1_000_000)):
+    for rounds, length in ((2, 100), (16, 1_280_000)):
         path = specimens.log_of_lse(Path(f"{rounds}.jsonl"), rounds, length)
         title = f"import, {path.stat().st_size / 1e6:,.2f} MB"
         yield title, {"JSON bridge": partial(cli, f"import {path}")}
@@ -220,7 +221,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ["DIFFBENCH_DB"] = "store.db"
         specimens.one_node(Path("small.onnx"))
-        specimens.perceptron(Path("heavy.onnx"), 25, 1000)
+        specimens.perceptron(Path("heavy.onnx"), 6, 2048)
         print("", "", *COLUMNS, "", sep=" | ")
         table(alone(), only)
         evals = ["check", "reduce", "fuzz", "fuzz", "conformance", "latency", "lse"]

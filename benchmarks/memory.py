@@ -13,4 +13,7 @@ def own_mib(process: psutil.Process) -> float:
 
 def resident_mib(root: psutil.Process) -> float:
     """With every process below it."""
-    return sum(map(own_mib, (root, *root.children(recursive=True))))
+    try:
+        return sum(map(own_mib, (root, *root.children(recursive=True))))
+    except psutil.NoSuchProcess:
+        return 0

@@ -250,8 +250,7 @@ def test_a_finding_is_new_once_and_only_a_replay_fixes_it(store):
         == {"a2": "still_failing", "b": "new_finding"}
     )
     replay(store, 6, "1.11", a2="ok", b="crash")
-    assert (changes(store)["a2"], changes(store)["b"]) == ("fixed", "still_failing")
-    assert changes(store)["model of b"] == "only_after"
+    assert changes(store) == {"a2": "fixed", "b": "still_failing"}
     fuzz(store, 8, "1.12", {"id": "a"})
     (again,) = response(store).differences
     assert (again.change, again.message) == (Change.CHANGE_NEW_FINDING, "it was fixed in 1.11")

@@ -90,10 +90,11 @@ class _Tally:
         members = [*match.before, *match.after]
         newest = next(records.points(members, workload))
         old, new = (records.state(side, workload) for side in (match.before, match.after))
+        # A first replay's news is its finding's, which has a row and an ID of its own.
+        if new and not old and new.entrant.run_id in records.replaying_runs:
+            return []
         change = _change(old, new)
-        is_first_fault = not old and new and new.is_failing and self._has_baseline(match)
-        # A replayed model's fault is its finding's, which has a row and an ID of its own.
-        if new and is_first_fault and not records.is_replay(new.entrant):
+        if new and not old and new.is_failing and self._has_baseline(match):
             change = pb.CHANGE_NEWLY_WRONG if new.verdict in _WRONG else pb.CHANGE_BROKEN
         printed_id = new and records.printed_id(new, workload)
 

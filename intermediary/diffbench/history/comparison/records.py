@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -81,10 +82,10 @@ class Records:
             }
         return self._declared[one.run_id]
 
-    def is_replay(self, one: Entrant) -> bool:
-        query = select(tables.replays.c.id).filter_by(run_id=one.run_id).limit(1)
+    @cached_property
+    def replaying_runs(self) -> set[str]:
         with self._store.reading() as connection:
-            return connection.scalar(query) is not None
+            return set(connection.scalars(select(tables.replays.c.run_id).distinct()))
 
     def printed_id(self, state: State, workload: str) -> str:
         """The ID that `latency` or `check` gave the fault, or nothing."""

@@ -157,6 +157,13 @@ def test_real_tvm_bugs_are_found(remote):
     assert reproduce(remote, finding)[0] == 1
 
 
+def test_two_real_bugs_with_one_title_are_told_apart_by_their_errors(remote):
+    options = ["--ops", "LRN", "--count", 30, "--seed", 1, "--jobs", 1]
+    lines = remote("fuzz", "--tool", "onnxruntime", *options).stdout.splitlines()
+    rows = {line.partition(" ")[0]: line for line in lines}
+    assert "size_" in rows["acbc98d7c7f4"] and "X_shape" in rows["b1b2d3407bb7"]
+
+
 def test_reduce_names_the_optimizer_pass_of_a_real_bug(remote, write_model):
     model = write_model("""g (double[3] x) => (double[3] y) <double lo = {0}, double hi = {1}> {
         a = Neg(x)

@@ -1,6 +1,7 @@
 """Saves a run's findings as they come, and sums them up at its end."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from diffbench.cli import exits
 from diffbench.cli.folders import save_finding
 from diffbench.cli.known import is_known
 from diffbench.cli.output import note, say, say_table
+from diffbench.sdk.values import decode_struct
 from diffbench.v1.intermediary_pb2 import Event
 from diffbench.v1.result_pb2 import Finding, Participant
 
@@ -21,6 +23,7 @@ class Harvest:
         self._known = known
         self._tools: dict[str, Participant] = {}
         self._entries: dict[tuple[str, str], dict[str, Any]] = {}
+        self._errors: dict[str, str] = {}
 
     @property
     def findings(self) -> list[dict[str, Any]]:
@@ -50,16 +53,24 @@ class Harvest:
         entry = msgspec.structs.asdict(record) | {"path": str(path)} | self._standing(finding)
         del entry["format"]
         self._entries[finding.tool, finding.id] = entry
+        self._errors[record.id] = decode_struct(finding.signature).get("error", "")
         note(f"{entry['status']:5} {record.id}  {record.tool}: {record.title}")
 
     def say_table(self) -> None:
         columns = ("id", "status", "tool", "nodes", "count", "title")
         if self._entries:
-            say_table(columns, ([entry[key] for key in columns] for entry in self.findings))
+            say_table(columns, ([entry[key] for key in columns] for entry in self._told_apart()))
             say()
             say(f"Each has a model, repro.py and report.md in {self._out}/TOOL-ID/.")
         if self.exit_status:
             say(f"To fail only on other bugs from now on: diffbench mark {self._out}")
+
+    def _told_apart(self) -> Iterator[dict[str, Any]]:
+        """Adds the error to each title that a tool has twice."""
+        titles = Counter((entry["tool"], entry["title"]) for entry in self.findings)
+        for entry in self.findings:
+            error = titles[entry["tool"], entry["title"]] > 1 and self._errors[entry["id"]]
+            yield entry | {"title": f"{entry['title']} ({error})"} if error else entry
 
     def _standing(self, finding: Finding) -> dict[str, object]:
         return {

@@ -9,6 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 from conftest import Cli
+from diffbench.cli.commands import fuzz
 from diffbench.evals.backend import Backend, Observation
 from diffbench.evals.findings.incident import Incident
 from diffbench.evals.findings.reproducer import reproducer
@@ -55,12 +56,27 @@ def test_each_wrong_rule_is_one_small_finding_that_replays(cli):
     # The model's own outputs are right, so only a replay of the gradient can still fail.
     (replayed,) = cli.json("recheck", folder, status=1)["findings"]
     assert (replayed["status"], replayed["verdict"]) == ("failing", "wrong-result")
+    # On other settings it is still the gradient that is replayed, and still the same bug.
+    eager = cli.json("recheck", folder, "--tool", "misderived:mode=eager", status=1)
+    assert eager["findings"][0]["status"] == "failing"
+    compared = cli.json("compare", "--eval", "check", "--tool", "misderived", status=0)
+    assert compared["counts"] == {"still-failing": 1}
 
 
 def test_a_campaign_that_compares_nothing_on_one_tool_does_not_pass(cli):
     tools = ["--tool", TOOL, "--tool", "tvm"]
     done = cli("fuzz", "--gradients", *tools, "--ops", "Atan", "--count", 2, *SMALL)
     assert done.returncode == 2 and "no operator was compared on tvm" in done.stderr
+
+
+def test_the_default_tools_that_are_skipped_are_named(cli, monkeypatch, capsys):
+    done = cli("fuzz", "--gradients", "--ops", "Neg", "--count", 1, *SMALL)
+    assert "Skipping jax and pytorch, not served by that bench\n" in done.stderr
+
+    for package in ("jax", "torch"):
+        monkeypatch.setitem(sys.modules, package, None)
+    assert fuzz._autodiff_tools(SimpleNamespace(remote=None)) == ["tvm"]
+    assert capsys.readouterr().err.endswith(": pip install 'diffbench[jax,pytorch]'\n")
 
 
 def test_the_reproducer_of_a_hang_waits_as_long_as_the_campaign_did():
@@ -73,16 +89,16 @@ def test_the_reproducer_of_a_hang_waits_as_long_as_the_campaign_did():
 def test_scalars_of_a_wrong_dtype_are_one_bug_and_keep_their_ids():
     tool = SimpleNamespace(description=DescribeResponse(id="464c0af7-befe-4181-bba0-eb7e5c30788b"))
 
-    def ids(op, shape):
+    def ids(op, shape, dtype=np.float64):
         judge = judge_node(Node(op, ("x",), ("y",)), 28, [np.ones(shape, np.float32)])
-        outputs = [np.ones(shape, np.float64)]
+        outputs = [judge.values["y"].astype(dtype)]
         seen = Observation(0, 0, Verdict.WRONG_DTYPE, outputs, stage="tangent", function="tangent")
         incident = Incident(Backend(tool), TangentJudge.like(judge), seen)
         return list(map(short_id, signatures(incident, (), is_minimal=True)))
 
     (selu, alias), (shrink, same) = ids("Selu", ()), ids("Shrink", ())
     assert (selu, shrink, alias) == ("68bd686c54eb", "08c412192a75", same)
-    assert alias not in ids("Selu", (2,))
+    assert alias not in ids("Selu", (2,)) + ids("Det", (1, 1)) + ids("Selu", (), np.float16)
 
 
 def test_a_tool_without_derivatives_is_refused(cli):

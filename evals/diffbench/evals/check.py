@@ -64,7 +64,10 @@ class Check(Eval[UploadOptions]):
         tools = {}
         for backend in backends:
             seen = observed[backend.tool.label]
-            session.analyse(seen.round_id, self._case(upload, example), seen.verdict, seen.message)
+            case = self._case(upload, example)
+            if upload.as_found or seen.verdict.accuses:
+                case.replays = upload.replays
+            session.analyse(seen.round_id, case, seen.verdict, seen.message)
             tools[backend.tool.label] = _describe(backend, seen, upload, judge)
         return {
             "decided": judge.decided,
@@ -83,14 +86,12 @@ class Check(Eval[UploadOptions]):
         if upload.stage in DERIVATIVES:
             inputs["function"] = upload.stage
         supplied = example.data_set.outputs
-        case = benchmark_case(
+        return benchmark_case(
             upload.name,
             model_id={"sha256": upload.digest},
             input_id=inputs,
             expected_output_id={"judge": JUDGE_ID, "sha256": supplied} if supplied else JUDGE_ID,
         )
-        case.replays = upload.replays
-        return case
 
 
 def _ruling(backends: Sequence[Backend], upload: Upload, example: Example) -> Ruling:

@@ -46,6 +46,8 @@ class Upload(Options):
     replays: str = ""
     # That finding's stage. A derivative's names the function to replay.
     stage: str = ""
+    # Whether the tool has that finding's settings. On others, only a failure says anything of it.
+    as_found: bool = True
 
 
 class UploadOptions(Options):

@@ -103,7 +103,10 @@ def _promotes_a_scalar(incident: Incident) -> bool:
     if seen.verdict != Verdict.WRONG_DTYPE or seen.outputs is None or judge.forward is judge:
         return False
     pairs = zip(judge.ports, seen.outputs, strict=True)
-    return all(port.shape == () for port, actual in pairs if port.dtype != actual.dtype)
+    wrong = [(port, actual) for port, actual in pairs if port.dtype != actual.dtype]
+    # A loss gives a scalar whatever it is fed, but an input stays one only if the bug needs that.
+    is_fed_one = any(x.shape == () for x in judge.case.feeds.values())
+    return is_fed_one and all(port.shape == () and x.dtype == np.float64 for port, x in wrong)
 
 
 def _family(op: str) -> str:

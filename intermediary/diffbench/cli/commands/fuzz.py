@@ -89,11 +89,17 @@ def main(arguments: Namespace) -> int:
 
 
 def _autodiff_tools(arguments: Namespace) -> list[str]:
-    if not arguments.remote:
-        return [name for name, package in _AUTODIFF_TOOLS.items() if find_spec(package)]
-    with connect(arguments) as client:
-        served = client.tools
-    return [name for name in _AUTODIFF_TOOLS if name in served] or ["tvm"]
+    if arguments.remote:
+        with connect(arguments) as client:
+            served = client.tools
+        tools = [name for name in _AUTODIFF_TOOLS if name in served] or ["tvm"]
+    else:
+        tools = [name for name, package in _AUTODIFF_TOOLS.items() if find_spec(package)]
+    if absent := [name for name in _AUTODIFF_TOOLS if name not in tools]:
+        install = f"not installed: pip install 'diffbench[{','.join(absent)}]'"
+        why = "not served by that bench" if arguments.remote else install
+        note(f"Skipping {' and '.join(absent)}, {why}")
+    return tools
 
 
 def _derivative_fields(tools: Sequence[str], counters: Counter[str]) -> dict[str, object]:

@@ -39,11 +39,8 @@ def main(arguments: Namespace) -> int:
         for label, found in groups.items():
             uploads = [
                 bench.client.upload_model(model)
-                | (
-                    {"replays": record.id, "stage": record.stage}
-                    if _as_found(label, record)
-                    else {}
-                )
+                | {"replays": record.id, "stage": record.stage}
+                | {"as_found": _as_found(label, record)}
                 for model, (_, record) in zip(models[label], found, strict=True)
             ]
             pending = iter(found)

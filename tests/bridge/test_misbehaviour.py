@@ -14,6 +14,7 @@ from diffbench.intermediary.hosting import Bridging, host_eval, host_tool
 from diffbench.intermediary.registry import Registry
 from diffbench.intermediary.service import serve_intermediary
 from diffbench.sdk.client import Client
+from diffbench.sdk.errors import BadInput
 from diffbench.sdk.verdicts import outcome_name
 
 GREETED = ["<", {"id": 0}, "<", {"id": 1, "success": True}, "<"]
@@ -112,9 +113,28 @@ def test_an_eval_that_does_not_end_well_is_no_success(
     assert not psutil.pid_exists(asker.pid)
 
 
-def test_a_missing_program_is_named(outcome_and_log):
-    message, _ = outcome_and_log("hello", "./absent --flag", "error")
-    assert "./absent --flag failed: it could not be started" in message
+@pytest.mark.parametrize(
+    ("text", "mode", "cause"),
+    [
+        (None, 0, "there is no program ./tool"),
+        ("#!/bin/sh\n", 0o644, "./tool is not executable"),
+        ("print()\n", 0o755, "does not begin with #!"),
+        ("#!/bin/sh\r\n", 0o755, r"'/bin/sh\r', which is missing"),
+    ],
+)
+def test_a_command_that_cannot_start_is_refused_and_not_stored(cli, text, mode, cause):
+    if text:
+        (cli.folder / "tool").write_text(text)
+        (cli.folder / "tool").chmod(mode)
+    tools = ["--tool", "manual", "--tool", "./tool --flag"]
+    assert cause in cli.refusal("run", "--eval", "hello", *tools, "--db", "db", status=1)
+    assert not (cli.folder / "db").exists()
+
+
+def test_a_command_that_cannot_start_is_not_served():
+    for host in (host_eval, host_tool):
+        with pytest.raises(BadInput, match="no program"), host("./absent", ANY_PORT, Bridging()):
+            pass
 
 
 @pytest.mark.parametrize("side", ["eval", "tool"])
@@ -146,7 +166,8 @@ def test_ending_the_run_ends_a_stuck_tool(cli, recite, ending):
         stuck = psutil.Process(tool.pid)
         command.send_signal(ending)
         command.communicate(timeout=30)
-    assert not stuck.is_running()
+    # A command that is killed cannot wait for its services.
+    assert not psutil.wait_procs([stuck], timeout=30 if ending == signal.SIGKILL else 0)[1]
     if ending == signal.SIGINT:
         assert command.returncode == 6
         (defined,) = json.loads((cli.folder / "log").read_text())

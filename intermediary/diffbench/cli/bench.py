@@ -118,7 +118,9 @@ class Follower:
 
 
 def _ask_to_stop(stop: Callable[[], None]) -> None:
-    note("Stopping. Press Ctrl-C again to leave at once.")
+    # Ctrl-C also ends whatever reads our output, such as `tee`.
+    with suppress(BrokenPipeError):
+        note("Stopping. Press Ctrl-C again to leave at once.")
     with suppress(BadInput, BenchFailure, ValueError):
         stop()
 

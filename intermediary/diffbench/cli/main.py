@@ -21,7 +21,8 @@ def main() -> int:
         status = _give_up(str(error), exits.BENCH_FAILED)
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python must not try to flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         status = exits.INTERRUPTED
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)

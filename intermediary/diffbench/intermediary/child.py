@@ -1,8 +1,9 @@
 """The main program of each service that the launcher starts.
 
 Its standard input is a lifeline: the pipe closes however the launcher ends, `kill -9` included,
-and the service then stops and removes the bench's folder. It answers on standard output with one
-line of JSON, once it is ready or has failed.
+and the service then stops and removes the bench's folder. The intermediary holds the others'
+lifelines too, so that it never sees a tool stop during a run. A service answers on standard output
+with one line of JSON, once it is ready or has failed.
 """
 
 import json
@@ -20,7 +21,9 @@ def _service(order: dict[str, Any]) -> AbstractContextManager[str]:
     names, address = order["names"], order["address"]
     if order["kind"] == "intermediary":
         known = hosting.Addresses(**order["known"])
-        return hosting.host_intermediary(known, order["database"], address, order["dashboard"])
+        return hosting.host_intermediary(
+            known, order["database"], address, order["dashboard"], order["lifelines"]
+        )
     if len(names) > 1:
         return hosting.host_evals(names, address)
     host = hosting.host_tool if order["kind"] == "tool" else hosting.host_eval

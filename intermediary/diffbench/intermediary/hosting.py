@@ -1,9 +1,13 @@
 """Serves each kind of service. Each import is late: a process needs only its own."""
 
 import gc
+import os
+import re
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from diffbench.sdk import heap, plugins
 from diffbench.sdk.errors import BadInput
@@ -12,6 +16,9 @@ from diffbench.sdk.specs import parse_tool
 # The label of a tool or an eval that is whoever holds our standard input and output.
 CALLER = "<stdio>"
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
+# What Linux reads of a program to decide how to start it.
+_HEAD_BYTES = 256
+_SCRIPT = re.compile(rb"#![ \t]*([^ \t\n\0]+)")
 
 
 @dataclass(frozen=True)
@@ -43,9 +50,32 @@ def calm_collector() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
+def startable_command(kind: plugins.Kind, label: str) -> list[str]:
+    """As `plugins.command_of`. A mistyped command must not be stored as a tool that fails."""
+    command = plugins.command_of(kind, label)
+    if command and label != CALLER and (obstacle := _obstacle(command[0])):
+        raise BadInput(f"cannot use {kind} {label}: {obstacle}")
+    return command
+
+
+def _obstacle(program: str) -> str:
+    if not (path := shutil.which(program)):
+        is_there = os.sep in program and Path(program).is_file()
+        return f"{program} is not executable" if is_there else f"there is no program {program}"
+    # A binary may be run without being readable.
+    with suppress(PermissionError), Path(path).open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+        if script := _SCRIPT.match(head):
+            if not os.access(script[1], os.X_OK):
+                return f"{program} begins with #! and {os.fsdecode(script[1])!r}, which is missing"
+        elif b"\0" not in head:
+            return f"{program} is no binary, and does not begin with #! and an interpreter"
+    return ""
+
+
 @contextmanager
 def host_tool(label: str, address: str, bridging: Bridging) -> Iterator[str]:
-    if command := plugins.command_of("tool", label):
+    if command := startable_command("tool", label):
         from diffbench.intermediary.bridge.peers import Peers
         from diffbench.intermediary.bridge.tool import JsonTool
 
@@ -68,7 +98,7 @@ def host_eval(label: str, address: str, bridging: Bridging) -> Iterator[str]:
     from diffbench.sdk.serving import serve_eval
 
     heap.share_one_heap()
-    if command := plugins.command_of("eval", label):
+    if command := startable_command("eval", label):
         from diffbench.intermediary.bridge.eval import json_eval
         from diffbench.intermediary.bridge.peers import Peers
 
@@ -91,14 +121,19 @@ def host_evals(names: Sequence[str], address: str) -> AbstractContextManager[str
 
 
 def host_intermediary(
-    known: Addresses, database: str, address: str, dashboard: int | None
+    known: Addresses, database: str, address: str, dashboard: int | None, lifelines: Sequence[int]
 ) -> AbstractContextManager[str]:
+    """`lifelines` are descriptors that keep the services which were started beside it alive."""
     from diffbench.intermediary.registry import Registry
     from diffbench.intermediary.service import serve_intermediary
     from diffbench.sdk import wire
 
     def target(peer: str) -> str:
         return peer if wire.is_socket(peer) else wire.host_target(peer)
+
+    def dismiss() -> None:
+        for descriptor in lifelines:
+            os.close(descriptor)
 
     heap.share_one_heap()
     registry = Registry(
@@ -107,4 +142,4 @@ def host_intermediary(
         open_addresses=wire.is_loopback(address),
         advice=known.advice,
     )
-    return serve_intermediary(registry, database, address, dashboard)
+    return serve_intermediary(registry, database, address, dashboard, dismiss)

@@ -46,6 +46,8 @@ class Journal:
     def __init__(self, store: Store, writer: Executor) -> None:
         """`writer` has one thread, which keeps the store's writes in order."""
         self.feed = Feed()
+        # From then on, nothing that a tool or an eval does can change what is stored.
+        self.is_decided = asyncio.Event()
         self._store = store
         self._writer = writer
         self._start = time.perf_counter_ns()
@@ -137,6 +139,7 @@ class Journal:
 
     async def finish(self, message: str, is_outage: bool = False) -> None:
         self._pulse.cancel()
+        self.is_decided.set()
         await self.add(self._ending(message, is_outage))
 
     def _ending(self, message: str, is_outage: bool) -> Event:

@@ -11,11 +11,12 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, NoReturn, Self
 
-from diffbench.intermediary.hosting import CALLER, Addresses, Bridging
+from diffbench.intermediary.hosting import CALLER, Addresses, Bridging, startable_command
+from diffbench.intermediary.stderr_relay import stderr_relay
 from diffbench.sdk import plugins
 from diffbench.sdk.environment import BLOB_FOLDER, for_tools
 from diffbench.sdk.errors import BadInput, BenchFailure
@@ -59,7 +60,7 @@ def local_bench(
 @contextmanager
 def local_tool(label: str, dialect: str = "current") -> Iterator[str]:
     """The address of one tool in a process of its own, with no bench around it."""
-    plugins.command_of("tool", label)
+    startable_command("tool", label)
     with Fleet(dialect) as fleet:
         fleet.start("tool", [label])
         yield fleet.wait_until_ready()
@@ -68,9 +69,9 @@ def local_tool(label: str, dialect: str = "current") -> Iterator[str]:
 def check_labels(evals: Sequence[str], tools: Sequence[str]) -> None:
     """Raises BadInput for one that `local_bench` would not know how to start."""
     for label in evals:
-        plugins.command_of("eval", label)
+        startable_command("eval", label)
     for label in _local_services(tools):
-        plugins.command_of("tool", label)
+        startable_command("tool", label)
 
 
 def _local_services(tools: Sequence[str]) -> list[str]:
@@ -91,12 +92,14 @@ class Fleet:
     def __init__(self, dialect: str) -> None:
         self._dialect = dialect
         parent = tempfile.gettempdir()
-        self._folder = tempfile.TemporaryDirectory(
+        folder = tempfile.TemporaryDirectory(
             prefix="diffbench-",
             dir=parent if _FIT_FOR_SOCKETS.fullmatch(parent) else "/tmp",
             ignore_cleanup_errors=True,
         )
-        self._path = self._folder.name
+        self._stack = ExitStack()
+        self._path = self._stack.enter_context(folder)
+        self._stderr = self._stack.enter_context(stderr_relay())
         self._children: list[tuple[str, subprocess.Popen[bytes]]] = []
         # The addresses of those that are ready, from the last one back.
         self._bound: list[str] = []
@@ -111,14 +114,16 @@ class Fleet:
             with suppress(BrokenPipeError):
                 child.stdin.close()
             child.stdout.close()
-        deadline = time.monotonic() + _STOP_SECONDS
-        for _, child in self._children:
-            try:
-                child.wait(deadline - time.monotonic())
-            except subprocess.TimeoutExpired:
-                child.kill()
-                child.wait()
-        self._folder.cleanup()
+        # The others' time begins when the intermediary, which is the last, has let them go.
+        for group in (self._children[-1:], self._children[:-1]):
+            deadline = time.monotonic() + _STOP_SECONDS
+            for _, child in group:
+                try:
+                    child.wait(deadline - time.monotonic())
+                except subprocess.TimeoutExpired:
+                    child.kill()
+                    child.wait()
+        self._stack.close()
 
     def start_bench(
         self,
@@ -171,12 +176,18 @@ class Fleet:
         caller = [os.dup(0), os.dup(1)] if CALLER in names else []
         order["dashboard"] = listener = dashboard.detach() if dashboard else None
         handed = caller if listener is None else [*caller, listener]
+        held: list[int] = []
+        if kind == "intermediary":
+            held += (child.stdin.fileno() for _, child in self._children if child.stdin)
+            held += self._stderr.holds
+        order["lifelines"] = held
         child = subprocess.Popen(
             # -P: a folder named tvm or onnx in the user's directory must not be imported.
             [sys.executable, "-P", "-m", "diffbench.intermediary.child", title, self._path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            pass_fds=handed,
+            stderr=self._stderr.sink,
+            pass_fds=[*handed, *held],
             # With its own session it misses the terminal's Ctrl-C, and can finish in good order.
             start_new_session=True,
             env={**_ONE_THREAD, **inherited, **own},

@@ -186,8 +186,11 @@ class IntermediaryServicer(rpc.IntermediaryServiceServicer):
             while file := await self._chore(next, files, None):
                 yield pb.RenderReportResponse(path=file[0], content=file[1])
 
-    async def settle(self) -> None:
+    async def settle(self, dismiss: Callable[[], None]) -> None:
         """Waits for cancelled runs to store their outcome."""
+        await asyncio.gather(*(run.journal.is_decided.wait() for run, _ in self._live.values()))
+        # Before the runs have released their modules, which a stuck tool would hold up.
+        dismiss()
         await asyncio.gather(*(task for _, task in self._live.values()), return_exceptions=True)
 
     async def _follow(self, run: _AnyRun, context: Context) -> AsyncIterator[pb.Event | str]:
@@ -197,6 +200,7 @@ class IntermediaryServicer(rpc.IntermediaryServiceServicer):
         task = asyncio.create_task(run.execute())
         self._live[run.id] = run, task
         task.add_done_callback(lambda _: run.journal.feed.close())
+        task.add_done_callback(lambda _: run.journal.is_decided.set())
         task.add_done_callback(lambda _: self._live.pop(run.id))
         context.add_done_callback(lambda _: task.cancel())  # type: ignore[arg-type]
         async for item in run.journal.feed:
@@ -249,11 +253,16 @@ async def _statuses(context: Context) -> AsyncIterator[None]:
 
 @contextmanager
 def serve_intermediary(
-    registry: Registry, database: str, address: str, dashboard: int | None = None
+    registry: Registry,
+    database: str,
+    address: str,
+    dashboard: int | None = None,
+    dismiss: Callable[[], None] = lambda: None,
 ) -> Iterator[str]:
     """Serves for as long as the block runs, and yields the bound address.
 
     `dashboard` is the descriptor of a listening socket, on which to serve the store's pages too.
+    `dismiss` is called at the end, once no run would blame a tool for stopping.
     """
     bound: Future[str] = Future()
     done: Future[None] = Future()
@@ -264,7 +273,8 @@ def serve_intermediary(
         BlobStore() as blobs,
     ):
         bench = Bench(registry, store, writer, blobs, Gate(host))
-        thread = threading.Thread(target=uvloop.run, args=[_serve(bench, address, bound, done)])
+        serving = _serve(bench, address, bound, done, dismiss)
+        thread = threading.Thread(target=uvloop.run, args=[serving])
         thread.start()
         try:
             listening = bound.result()
@@ -299,7 +309,9 @@ def _threads_turn(
             loop.call_soon_threadsafe(gate.leave)
 
 
-async def _serve(bench: Bench, address: str, bound: Future[str], done: Future[None]) -> None:
+async def _serve(
+    bench: Bench, address: str, bound: Future[str], done: Future[None], dismiss: Callable[[], None]
+) -> None:
     bench.store.turn = partial(_threads_turn, bench.lull, asyncio.get_running_loop())
     try:
         # A client that vanishes would otherwise keep its turn for ever. On a Unix socket none can,
@@ -321,4 +333,4 @@ async def _serve(bench: Bench, address: str, bound: Future[str], done: Future[No
     bound.set_result(listening)
     await asyncio.wrap_future(done)
     await server.stop(grace=None)
-    await servicer.settle()
+    await servicer.settle(dismiss)

@@ -1,6 +1,5 @@
 """`diffbench vet`."""
 
-import shutil
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
@@ -10,10 +9,8 @@ from diffbench.sdk import access, wire  # isort: skip  (quietens gRPC, so it com
 
 from diffbench.cli import exits
 from diffbench.cli.output import say, say_json
-from diffbench.intermediary.launcher import local_tool
+from diffbench.intermediary.launcher import check_labels, local_tool
 from diffbench.intermediary.vetting.rules import RULES, Ruling, vet
-from diffbench.sdk import plugins
-from diffbench.sdk.errors import BadInput
 from diffbench.sdk.specs import parse_tool
 
 
@@ -35,9 +32,7 @@ def _services(label: str) -> list[str]:
     spec = parse_tool(label)
     if spec.address:
         return [label.replace(spec.address, one, 1) for one in spec.address.split(",")]
-    command = plugins.command_of("tool", spec.service)
-    if command and not shutil.which(command[0]):
-        raise BadInput(f"cannot use tool {label}: there is no program {command[0]}")
+    check_labels([], [label])
     return [label]
 
 

@@ -60,14 +60,18 @@ class EvalServicer(EvalServiceServicer):
                     session.receive(message)
             session.hang_up()
 
+        def tidy() -> None:
+            # A run that has hung up has lost its turn, and a timed one may have begun.
+            if context.is_active():
+                heap.tidy()
+
         def run() -> None:
             try:
                 self._named(start.eval)(decode_struct(start.options)).run(session)
-                # While the run still has its turn, so that no timed one is disturbed.
-                heap.tidy()
+                tidy()
                 outbox.put(pb.EvalServiceEvaluateResponse(end=pb.End()))
             except Exception as error:
-                heap.tidy()
+                tidy()
                 outbox.put(error)
 
         for task in (listen, run):

@@ -25,6 +25,9 @@ def test_the_modules_that_contributing_shows_work_with_no_other_edit(cli, write_
         shutil.copytree(ROOT / root, tree, dirs_exist_ok=True)
     for module in (tree / "diffbench/backends/mine.py", tree / "diffbench/evals/steady.py"):
         module.write_text(re.search(rf"# {module.name}\n(.*?)```", page, re.S)[1])
+    # An editor's copy takes no name over.
+    (tree / "diffbench/backends/.ipynb_checkpoints").mkdir()
+    shutil.copy(tree / "diffbench/backends/mine.py", tree / "diffbench/backends/.ipynb_checkpoints")
     path = {"PYTHONPATH": os.pathsep.join([str(tree), os.environ["PYTHONPATH"]])}
     assert cli.json("list", status=0, **path) == {
         "evals": sorted([*plugins.installed("eval"), "steady"]),

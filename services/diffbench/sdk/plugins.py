@@ -45,10 +45,12 @@ def _declared_in(package: str, group: str) -> Iterator[EntryPoint]:
     spec = find_spec(package)
     assert spec and spec.origin
     folder = Path(spec.origin).parent
-    # Not the hidden files that editors leave.
-    for file in folder.rglob("[!.]*.py"):
+    for file in folder.rglob("*.py"):
+        parts = file.relative_to(folder).with_suffix("").parts
+        # Not the copies that editors leave, such as .ipynb_checkpoints/tvm-checkpoint.py.
+        if not all(map(str.isidentifier, parts)):
+            continue
         for class_name, name in _DECLARATION.findall(file.read_text("utf-8")):
-            parts = file.relative_to(folder).with_suffix("").parts
             module = ".".join([package, *parts]).removesuffix(".__init__")
             yield EntryPoint(name, f"{module}:{class_name}", group)
 

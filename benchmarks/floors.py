@@ -91,8 +91,8 @@ def main() -> None:
         )
         whole, alone, judge = map(median, zip(*(map(seconds, calls) for _ in turns), strict=True))
         print(
-            f"check of 100 MB: {whole:.1f} s, {whole / alone:.2f} times the backends alone "
-            f"({alone:.1f} s). That includes the judge, which takes {judge:.1f} s on its own."
+            f"check of 100 MB: {whole:.2f} s, {whole / alone:.2f} times the backends alone "
+            f"({alone:.2f} s). Without the judge's {judge:.2f} s, {(whole - judge) / alone:.2f}."
         )
 
 

@@ -77,12 +77,13 @@ def examples(session: Session, upload: Upload, options: UploadOptions) -> Iterat
     fetch = cache(session.fetch)
 
     def read_external(digest: str, offset: int, length: int) -> memoryview:
-        return memoryview(fetch(digest))[offset : offset + length]
+        return fetch(digest)[offset : offset + length]
 
     serialized = session.fetch(upload.digest)
     reference = OnnxModel(digest=upload.digest, data_digests=upload.data_digests)
     try:
-        model = onnx.ModelProto.FromString(serialized)
+        # Protobuf reads any buffer, though its stubs name only bytes.
+        model = onnx.ModelProto.FromString(serialized)  # type: ignore[arg-type]
         refuse_paths_in(model, upload.data_digests)
         if name := undecodable_name(model):
             raise ValueError(f"the name {name!r} is not UTF-8")
@@ -129,13 +130,14 @@ def _load_subgraphs(model: onnx.ModelProto, read_external: ReadExternal) -> None
 
 
 def _tensors(session: Session, digest: str) -> dict[str, Any]:
-    tensors = decode(Value.FromString(session.fetch(digest))) if digest else {}
+    tensors = decode(Value.FromString(bytes(session.fetch(digest)))) if digest else {}
     if not isinstance(tensors, dict) or not all(hasattr(x, "dtype") for x in tensors.values()):
         raise ValueError("a data set must hold tensors by name")
     return tensors
 
 
-def _objection(serialized: bytes, has_external_data: bool) -> str:
+def _objection(content: memoryview, has_external_data: bool) -> str:
+    serialized = bytes(content)
     if has_external_data:
         # The checker looks for each location on disk, unless it starts with "#".
         model = onnx.ModelProto.FromString(serialized)
@@ -150,9 +152,9 @@ def _objection(serialized: bytes, has_external_data: bool) -> str:
     return ""
 
 
-def _strict_objection(serialized: bytes) -> str:
+def _strict_objection(content: memoryview) -> str:
     try:
-        onnx.shape_inference.infer_shapes(serialized, check_type=True, strict_mode=True)
+        onnx.shape_inference.infer_shapes(bytes(content), check_type=True, strict_mode=True)
     except (*_CHECKER_ERRORS, ValueError) as error:
         # Inference cannot read a shape from external data, which is no fault of the model.
         return "" if "external tensors" in str(error) else first_line(error)

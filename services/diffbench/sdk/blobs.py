@@ -1,6 +1,7 @@
 """Files named by their content, which travel in chunks."""
 
 import hashlib
+import mmap
 import os
 import re
 import shutil
@@ -34,6 +35,7 @@ _DIGEST = re.compile(r"[0-9a-f]{64}")
 _DIGESTS = re.compile(f"(?=({_DIGEST.pattern}))")
 
 Content = bytes | Path
+Buffer = bytes | mmap.mmap
 
 
 class MissingBlob(BadInput):
@@ -46,6 +48,12 @@ def digest_of(content: Content) -> str:
         return hashlib.sha256(content).hexdigest()
     with content.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def mapped(path: Path) -> Buffer:
+    """A file's content, with no copy of it made. An empty file cannot be mapped."""
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
 
 
 def blob_file(directory: Path, digest: str) -> Path:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from diffbench.sdk import values
+from diffbench.sdk.blobs import mapped
 from diffbench.sdk.errors import BadInput, encodable
 from diffbench.sdk.shared_blobs import SharedBlobs
 from diffbench.sdk.verdicts import Verdict
@@ -76,18 +77,18 @@ class Session:
         """Passes a result in the eval's own terms on to the client."""
         self._send(Outgoing(report=values.encode_struct(result)))
 
-    def fetch(self, digest: str) -> bytes:
+    def fetch(self, digest: str) -> memoryview:
         """A blob that the client uploaded. One thread at a time may fetch."""
         if shared := SharedBlobs.at_hand():
             # The intermediary knows best what to say of one that it lacks.
             with suppress(BadInput):
-                return shared.path(digest).read_bytes()
+                return memoryview(mapped(shared.path(digest)))
         self._send(Outgoing(fetch=eval_pb2.FetchBlob(digest=digest)))
         content = io.BytesIO()
         while chunk := self._chunks.get():
             content.write(chunk.data)
             if content.tell() >= chunk.size:
-                return content.getvalue()
+                return content.getbuffer().toreadonly()
         raise RunEnded
 
     def share(self, notice: Mapping[str, object]) -> None:

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 import grpc
 
 from diffbench.sdk import machine, values
-from diffbench.sdk.blobs import BlobStore, MissingBlob
+from diffbench.sdk.blobs import BlobStore, MissingBlob, mapped
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.sdk.path_guard import refuse_paths
 from diffbench.sdk.shared_blobs import SharedBlobs
@@ -165,7 +165,7 @@ class ToolServicer(ToolServiceServicer):
         for digest in model.data_digests:
             self._blobs.path(digest)
         content = self._blobs.path(model.digest) if model.digest else model.serialized
-        serialized = content if isinstance(content, bytes) else content.read_bytes()
+        serialized = content if isinstance(content, bytes) else mapped(content)
         refuse_paths(serialized, model.data_digests)
         return OnnxSource(content, self._blobs.directory)
 

@@ -87,7 +87,8 @@ def running(folder: Path, protocol: str = "tcp", **environment: str) -> Iterator
 
 class Timing(NamedTuple):
     seconds: float
-    hangs: int
+    # A model hung, or may have: one that is only slow on screening stays unconfirmed.
+    stalled: bool
 
 
 def campaign(options: list[object], count: int, cluster: Cluster | None = None) -> Timing:
@@ -121,7 +122,7 @@ def campaign(options: list[object], count: int, cluster: Cluster | None = None) 
         f" {hangs} hangs, {totals['unconfirmed']} unconfirmed",
         flush=True,
     )
-    return Timing(spent, hangs)
+    return Timing(spent, bool(hangs or totals["unconfirmed"]))
 
 
 def both_ways(options: list[object], count: int) -> tuple[Timing, Timing]:
@@ -158,8 +159,8 @@ def main() -> None:
             print(f"  {share(pairs[-1:])}", flush=True)
         if repeats > 1:
             print(f"On all {repeats} seeds, {share(pairs)}")
-            if calm := [pair for pair in pairs if not any(side.hangs for side in pair)]:
-                print(f"On the {len(calm)} with no hang on either side, {share(calm)}")
+            if calm := [pair for pair in pairs if not any(side.stalled for side in pair)]:
+                print(f"On the {len(calm)} with no stall on either side, {share(calm)}")
 
 
 if __name__ == "__main__":

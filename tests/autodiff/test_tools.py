@@ -148,10 +148,11 @@ class AnyTool:
         assert service.stub.Describe(pb.DescribeRequest()).threads == 1
         argument, _ = workload("gmm", d=[32], k=[25])
         handle = service.define("gmm").handle
-        samples(service.evaluate("gmm", "objective", argument, handle=handle))
         argument |= {"min_seconds": 0.5}
         # The suite's own limit must not stand in for the tool's.
         with threadpool_limits(cores()):
+            # A pool's new threads spin for a moment, even with no work.
+            samples(service.evaluate("gmm", "objective", argument, handle=handle))
             wall, cpu = time.perf_counter(), time.process_time()
             samples(service.evaluate("gmm", "objective", argument, handle=handle))
             wall, cpu = time.perf_counter() - wall, time.process_time() - cpu

@@ -157,6 +157,9 @@ class Journal:
         # While the store is away, writes must not pile up.
         if time.monotonic() >= self._count_by and (not self._counting or self._counting.done()):
             self._count_by = time.monotonic() + _PULSE_SECONDS - _COUNTERS_SECONDS
+            if self._results:
+                # The counters must not tell of results that a kill would lose.
+                self._submit()
             totals = self._totals()
             self._counting = self._writer.submit(self._store.set_counters, self._recorder, totals)
 

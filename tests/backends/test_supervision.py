@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -16,6 +15,7 @@ from diffbench.backends import memory, pool
 from diffbench.sdk import values
 from diffbench.sdk.verdicts import Verdict
 from diffbench.v1 import tool_pb2 as pb
+from waiting import until
 
 MODEL = "g (float[2] x) => (float[2] y, float[2] z) { r = Relu(x)  y = Neg(r)  z = Abs(x) }"
 FEEDS = {"x": np.array([-1, 100], np.float32)}
@@ -24,13 +24,6 @@ RIGHT = [[0, -100], [1, 100]]
 
 def lists(outputs):
     return [array.tolist() for array in outputs]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def is_gone(process):
@@ -109,7 +102,7 @@ def test_a_crash_carries_the_end_of_stderr(tool):
 def test_a_hung_call_holds_up_no_other(own):
     tool, zygote = own
     hung = tool.stub.Evaluate.future(tool.request(MODEL, FEEDS, fault="hang", timeout=600))
-    wait_until(zygote().children)
+    until(zygote().children)
     with ThreadPoolExecutor(4) as threads:
         results = threads.map(
             lambda n: tool.outputs(MODEL, {"x": np.full(2, n, np.float32)})[1][0], range(40)
@@ -154,17 +147,17 @@ def test_the_death_of_an_idle_worker_or_the_zygote_accuses_nobody(own):
 
     first, (orphan,) = zygote(), zygote().children()
     first.kill()
-    wait_until(lambda: is_gone(first))
+    until(lambda: is_gone(first))
     assert lists(tool.outputs(MODEL, FEEDS)) == RIGHT
     assert zygote() != first
-    wait_until(lambda: is_gone(orphan))
+    until(lambda: is_gone(orphan))
 
 
 def kill_the_next_worker(zygote, dead, number):
     """Waits until it is inside the compiler, where a planted hang sleeps."""
-    wait_until(lambda: set(zygote.children()) - dead)
+    until(lambda: set(zygote.children()) - dead)
     (worker,) = set(zygote.children()) - dead
-    wait_until(lambda: worker.num_ctx_switches().voluntary > 50)
+    until(lambda: worker.num_ctx_switches().voluntary > 50)
     worker.send_signal(number)
     dead.add(worker)
 
@@ -221,13 +214,13 @@ def test_kill_9_of_the_service_leaves_no_process(tool, tmp_path):
             remote = type(tool)(channel)
             hung = remote.stub.Evaluate.future(remote.request(MODEL, FEEDS, fault="hang"))
             (zygote,) = psutil.Process(service.pid).children()
-            wait_until(zygote.children)
+            until(zygote.children)
             assert lists(remote.outputs(MODEL, FEEDS)) == RIGHT
             processes = [zygote, *zygote.children()]
             assert len(processes) == 3
             service.send_signal(signal.SIGKILL)
             assert hung.exception().code() == grpc.StatusCode.UNAVAILABLE
-    wait_until(lambda: all(map(is_gone, processes)))
+    until(lambda: all(map(is_gone, processes)))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import os
 import re
 import signal
 import subprocess
-import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import planted
+import waiting
 from diffbench.cli.cluster.ranges import Untested
 from diffbench.cli.tested import joined
 from diffbench.v1 import result_pb2
@@ -40,11 +41,7 @@ sys.addaudithook(watch)
 """
 
 
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
+until = partial(waiting.until, seconds=120, pause=0.2)
 
 
 def have_ended(processes):

@@ -5,11 +5,12 @@ import shlex
 import sqlite3
 import subprocess
 import sys
-import time
 from contextlib import closing
 
 import psutil
 import pytest
+
+from waiting import until
 
 # Answers up to its first evaluate, in which it chatters for as long as it is let.
 CHATTY = """
@@ -22,13 +23,6 @@ for message in map(json.loads, sys.stdin):
         time.sleep(0.01)
     print(json.dumps({"id": message["id"], "success": True}), flush=True)
 """
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def standings(cli):

@@ -53,7 +53,7 @@ def main(arguments: Namespace) -> int:
                 _say_case(case)
     if arguments.json:
         say_json({"run": bench.run_id, "cases": cases})
-    elif any(tool.get("status") == "new" for case in cases for tool in case["tools"].values()):
+    elif any(map(_has_new_fault, cases)):
         say("To shrink a fault to a report, and name any optimization that causes it,")
         say("give the same arguments to diffbench reduce.")
     bench.raise_if_failed()
@@ -79,7 +79,11 @@ def _with_statuses(case: Report, known: Collection[str]) -> Report:
 
 
 def _fails(case: Report) -> bool:
-    return bool(case["disagree"]) or any(t.get("status") == "new" for t in case["tools"].values())
+    return bool(case["disagree"]) or _has_new_fault(case)
+
+
+def _has_new_fault(case: Report) -> bool:
+    return any(tool.get("status") == "new" for tool in case["tools"].values())
 
 
 def _say_case(case: Report) -> None:

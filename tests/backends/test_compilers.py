@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 import pytest
 
-from diffbench.backends.relax import Tvm
+from diffbench.backends.job import StageFailed, Unsupported
+from diffbench.backends.relax import Tvm, _to_numpy
 from diffbench.sdk import blobs
 from diffbench.v1 import tool_pb2 as pb
 
@@ -164,6 +165,24 @@ def test_outputs_too_large_to_send_are_called_our_limit(served, monkeypatch):
     monkeypatch.setattr("diffbench.backends.supervisor.MAX_TENSOR_BYTES", 7)
     verdict, failure = served("onnxruntime").failure(NEG, X)
     assert verdict == "unsupported" and failure.message.startswith("diffbench's own limit")
+
+
+class Overwritten:
+    """A tensor of TVM's after MaxUnpool with pads has written over its header."""
+
+    @property
+    def dtype(self):
+        raise ValueError("Function dtype.get_custom_type_name not found")
+
+    def numpy(self):
+        return np.empty(2, self.dtype)
+
+
+@pytest.mark.parametrize(("declared", "outcome"), [("float", StageFailed), ("uint4", Unsupported)])
+def test_tvm_is_blamed_for_an_unreadable_output_of_an_ordinary_type(parse, declared, outcome):
+    (output,) = parse(NEG.replace("float", declared)).graph.output
+    with pytest.raises(outcome):
+        _to_numpy(Overwritten(), output)
 
 
 def test_a_map_output_is_called_our_limit(served, parse):

@@ -85,6 +85,12 @@ def test_a_wrong_dtype_arrives_as_it_was_computed(tool):
             "",
         ),
         ({"fault": "exception"}, "error", "KeyError: 'planted'", "planted/faults.py:Fault.strike"),
+        (
+            {"fault": "late-exception"},
+            "unsupported",
+            "diffbench could not read the outputs: KeyError: 'planted'",
+            "",
+        ),
     ],
 )
 def test_a_fault_is_a_verdict_and_the_service_goes_on(tool, options, verdict, message, origin):

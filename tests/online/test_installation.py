@@ -22,7 +22,7 @@ def test_a_campaign_runs_from_an_installed_copy(tmp_path, source):
     run(sys.executable, "-m", "venv", "venv")
     run("venv/bin/pip", "install", "-q", "-c", CHECKOUT / "constraints.txt", requirement)
     done = run(
-        *("venv/bin/diffbench", "fuzz", "--seconds", "20", "--json"),
+        *("venv/bin/diffbench", "fuzz", "--seconds", "20", "--seed", "1", "--json"),
         check=False,
         stdout=subprocess.PIPE,
     )

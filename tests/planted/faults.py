@@ -19,6 +19,7 @@ FAULTS = (
     "slow",
     "allocate",
     "exception",
+    "late-exception",
     "one-percent",
     # Wrong values that show only off the screening overlay, or only on it.
     "stock-only",
@@ -109,6 +110,8 @@ class Fault:
     def _spoil(self, array):
         if self._name == "late-segfault":
             ctypes.string_at(0)
+        if self._name == "late-exception":
+            raise KeyError("planted")
         if self._name == "wrong-shape":
             return array[np.newaxis]
         if self._name == "wrong-dtype":

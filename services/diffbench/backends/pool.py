@@ -33,6 +33,10 @@ _TRANSFER_SECONDS = 60
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 # From a kernel that is short of memory, which any process may have used, or from a shutdown.
 _KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
+# Of a worker that an exception ended.
+_RAISED = 1
+# Those in which generated code runs.
+_RUNNING_STAGES = ("run", "gradient", "tangent")
 
 
 class WorkerLost(Exception):
@@ -44,7 +48,7 @@ class WorkerCrashed(ToolFailure):
 
 
 class WorkerKilled(ToolFailure):
-    """Something else ended the worker while the compiler was at work. It accuses nobody."""
+    """Something that may not be the compiler ended the worker's job. It accuses nobody."""
 
 
 class Worker:
@@ -142,6 +146,10 @@ class Worker:
         # destructor, or on a heap that it corrupted.
         if not is_running and not (stage and -status in _FAULTS):
             last_words = stderr.splitlines()[-1:]
+            # Generated code may have damaged what we read, and one model must not end a campaign.
+            if status == _RAISED and stage in _RUNNING_STAGES:
+                message = ": ".join(["diffbench could not read the outputs", *last_words])
+                return WorkerKilled(Verdict.UNSUPPORTED, message, stage=stage, detail=stderr)
             return WorkerLost(": ".join([_describe_exit(status), *last_words]))
         if -status in _KILLS:
             cause = "from outside, as when the machine runs out of memory or shuts down"

@@ -333,16 +333,20 @@ def _to_numpy(value: Any, output: Any) -> Any:
     import numpy as np
     from onnx.helper import tensor_dtype_to_np_dtype
 
-    from diffbench.backends.job import Unsupported
+    from diffbench.backends.job import StageFailed, Unsupported
 
+    declared = output.type.tensor_type.elem_type if output else 0
     if hasattr(value, "numpy"):
         try:
             return value.numpy()
-        except Exception:
-            raise Unsupported(f"the Python API cannot return a tensor of {value.dtype}") from None
+        except Exception as error:
+            # A kernel that writes past its buffer can overwrite a tensor's own type or strides.
+            if declared and tensor_dtype_to_np_dtype(declared).isbuiltin == 1:
+                raise StageFailed("run", error) from None
+            raise Unsupported(f"the Python API cannot return a tensor: {error}") from None
     if type(value).__name__ in ("Shape", "ShapeTuple"):
         return np.array(list(value), np.int64)
-    if isinstance(value, int | float) and (declared := output.type.tensor_type.elem_type):
+    if isinstance(value, int | float) and declared:
         # A scalar comes back as a Python number, which has lost its width.
         return np.array(value).astype(tensor_dtype_to_np_dtype(declared))
     if isinstance(value, Iterable) and not isinstance(value, str):

@@ -89,13 +89,13 @@ def _fork(task: Callable[[], object]) -> int:
     """The child exits with status 0 if `task` returns something true."""
     if pid := os.fork():
         return pid
-    status = 1
     try:
-        status = 0 if task() else 1
+        os._exit(0 if task() else 1)
     except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(status)
+        # Leaving this block would close the task's socket, and the service would kill us first.
+        with suppress(BaseException):
+            traceback.print_exc()
+        os._exit(1)
 
 
 def _wait(pid: int) -> int:

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -53,6 +54,25 @@ def test_a_timed_eval_that_freezes_breaks_no_tool(start, stack, monkeypatch):
     monkeypatch.setattr(job, "_EVAL_SECONDS", 0)
     finished = (run := client.run("e", ["t"], timeout_seconds=2)).wait()
     assert finished.outage and finished.message == "eval e said nothing for 2 s"
+    assert CHANGE_BROKEN not in {one.change for one in client.compare(sound, run.id).differences}
+
+
+@pytest.mark.parametrize("error", [KeyError("a bug in the eval"), BadInput("no such file")])
+def test_an_eval_that_raises_breaks_no_tool(start, error):
+    def body(session):
+        answer = session.tools[0].evaluate(MODULE, "square", 2)
+        session.analyse(answer.round_id, case("square"), Verdict.OK)
+        if sound:
+            raise error
+
+    sound = None
+    client = start(eval_of(body, MODE_TIMED), Squarer())
+    run = client.run("e", ["t"])
+    assert ending(run) == ("success", "")
+    sound, run = run.id, client.run("e", ["t"])
+    with suppress(BadInput):
+        run.wait()
+    assert outcome_when_stored(client) == "error"
     assert CHANGE_BROKEN not in {one.change for one in client.compare(sound, run.id).differences}
 
 

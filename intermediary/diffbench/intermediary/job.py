@@ -97,8 +97,8 @@ class Job:
                     await self._read(stream, tasks)
                 except grpc.RpcError as error:
                     failure = wire.translate(error, self._name)
-                    is_gone = error.code() == grpc.StatusCode.UNAVAILABLE
-                    raise (Outage(failure) if is_gone else failure) from None
+                    is_broken = isinstance(failure, BenchFailure)
+                    raise (Outage(failure) if is_broken else failure) from None
                 writer.cancel()
                 watcher.cancel()
 
@@ -159,11 +159,11 @@ class Job:
                     with self._patience.paused():
                         await self._journal.flush()
                     return
-        raise BenchFailure(f"{self._name} hung up before its end")
+        raise Outage(f"{self._name} hung up before its end")
 
     async def _relay(self, round_: pb.Round) -> None:
         if round_.tool not in self._tools:
-            raise BenchFailure(f"{self._name} asked for {round_.tool!r}, which is not in the run")
+            raise Outage(f"{self._name} asked for {round_.tool!r}, which is not in the run")
         is_logged = self._mode != pb.MODE_CAMPAIGN and round_.WhichOneof("request") in _LOGGED
         message = ToEval()
         reply = message.reply
@@ -204,7 +204,7 @@ class Job:
     async def _analyse(self, analysis: result_pb2.Analysis) -> None:
         record = self._records.get(analysis.round_id)
         if record is None or not analysis.verdict:
-            raise BenchFailure(f"{self._name} sent an analysis with no verdict or no logged round")
+            raise Outage(f"{self._name} sent an analysis with no verdict or no logged round")
         tool = self._tools[record.tool]
         with self._patience.paused():
             await self._journal.analysis(analysis, record)

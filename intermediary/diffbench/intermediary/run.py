@@ -200,7 +200,7 @@ class Run:
                 return
             timed_out = isinstance(error, TimedOut)
             self.journal.note(result_pb2.OUTCOME_TIMEOUT if timed_out else result_pb2.OUTCOME_ERROR)
-            await self.journal.finish(str(error), isinstance(error, Outage))
+            await self.journal.finish(str(error), isinstance(error, Outage | BadInput))
             if not isinstance(error, TimedOut | BenchFailure):
                 raise error from None
         else:

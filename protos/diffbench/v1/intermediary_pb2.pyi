@@ -317,8 +317,8 @@ class RunFinished(_message.Message):
     message: _builtins.str
     """What went wrong, for OUTCOME_ERROR and OUTCOME_TIMEOUT."""
     outage: _builtins.bool
-    """It ended because a remote tool, an eval, the store or the client was out of reach. No tool
-    counts as broken for that.
+    """It ended because its eval failed, its input was refused, or a remote tool, the store or the
+    client was out of reach. No tool counts as broken for that.
     """
     @_builtins.property
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...

@@ -14,7 +14,7 @@ class BenchFailure(Exception):
 
 
 class Outage(BenchFailure):
-    """Something was out of reach, which says nothing about any tool."""
+    """An eval failed, or something was out of reach. That says nothing about any tool."""
 
 
 def encodable(text: str) -> str:

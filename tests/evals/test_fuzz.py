@@ -103,7 +103,8 @@ def test_known_findings_pass_ci_and_a_replay_shows_what_is_fixed(cli, remote):
 
     elsewhere = ["recheck", first["id"], "--tool", "planted:op=Abs"]
     assert cli.json(*elsewhere, status=0)["findings"][0]["status"] == "avoided"
-    replayed = cli.json("recheck", status=0, PLANTED_FIXED="1")["findings"]
+    spelled_out = ["--tool", "planted:op=Relu"]
+    replayed = cli.json("recheck", *spelled_out, status=0, PLANTED_FIXED="1")["findings"]
     assert [finding["status"] for finding in replayed] == ["fixed", "fixed"]
 
 

@@ -64,8 +64,10 @@ class Backend:
     @property
     def settings(self) -> dict[str, str]:
         """Those that are not at their default."""
+        return self.off_default({**self.tool.settings, **self.overlay})
+
+    def off_default(self, chosen: Mapping[str, str]) -> dict[str, str]:
         defaults = {s.name: s.default_value for s in self.tool.description.settings}
-        chosen = {**self.tool.settings, **self.overlay}
         return {key: value for key, value in chosen.items() if value != defaults.get(key)}
 
     @property

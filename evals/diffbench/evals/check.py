@@ -65,7 +65,7 @@ class Check(Eval[UploadOptions]):
         for backend in backends:
             seen = observed[backend.tool.label]
             case = self._case(upload, example)
-            if upload.as_found or seen.verdict.accuses:
+            if _is_as_found(backend, upload) or seen.verdict.accuses:
                 case.replays = upload.replays
             session.analyse(seen.round_id, case, seen.verdict, seen.message)
             tools[backend.tool.label] = _describe(backend, seen, upload, judge)
@@ -114,9 +114,17 @@ def _ruling(backends: Sequence[Backend], upload: Upload, example: Example) -> Ru
     return ruling._replace(observed={**ruling.observed, **again})
 
 
+def _is_as_found(backend: Backend, upload: Upload) -> bool:
+    """A pass on other settings, such as opt=off, is a way round the bug and no fix."""
+    return upload.settings is None or backend.settings == backend.off_default(upload.settings)
+
+
 def _describe(backend: Backend, seen: Observation, upload: Upload, judge: Judge) -> dict[str, Any]:
     tool = backend.tool.description
+    report: dict[str, Any]
     report = {"verdict": seen.verdict.value, "version": tool.version, "message": seen.message}
+    if upload.replays:
+        report["as_found"] = _is_as_found(backend, upload)
     if seen.outputs is None:
         report |= {"stage": seen.stage, "node": seen.suspect, "detail": seen.detail}
     elif seen.verdict.accuses and judge.forward is judge:

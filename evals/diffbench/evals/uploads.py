@@ -46,8 +46,8 @@ class Upload(Options):
     replays: str = ""
     # That finding's stage. A derivative's names the function to replay.
     stage: str = ""
-    # Whether the tool has that finding's settings. On others, only a failure says anything of it.
-    as_found: bool = True
+    # That finding's settings. On others, only a failure says anything of it.
+    settings: dict[str, str] | None = None
 
 
 class UploadOptions(Options):

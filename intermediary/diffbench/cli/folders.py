@@ -110,7 +110,7 @@ def read_record(folder: Path) -> Record:
 
 def folders_of(finding_id: str) -> list[Path]:
     """Where a campaign saved it, if that was in the usual place."""
-    pattern = f"*-{finding_id.lower()}*/{RECORD_FILE}"
+    pattern = f"*-{finding_id}*/{RECORD_FILE}"
     return sorted(file.parent for file in FINDINGS.glob(pattern))
 
 

@@ -11,8 +11,13 @@ from diffbench.cli.word_lists import rows, text_of
 from diffbench.sdk.errors import BadInput
 from diffbench.v1.result_pb2 import Finding
 
-ID = re.compile(r"[0-9a-f]{12}")
+_ID = re.compile(r"[0-9a-f]{12}")
 _HEADER = "# Faults that do not fail diffbench. Each line is an ID, then any remark.\n"
+
+
+def id_in(word: str) -> str:
+    """The ID that a word on the command line spells, or nothing if it names a path."""
+    return word.lower() if _ID.fullmatch(word.lower()) and not Path(word).exists() else ""
 
 
 def read_known(path: Path | None) -> set[str]:
@@ -22,7 +27,7 @@ def read_known(path: Path | None) -> set[str]:
     path = path or KNOWN_FILE
     known = set()
     for number, (word, *_) in rows(path):
-        if not ID.fullmatch(word.lower()):
+        if not _ID.fullmatch(word.lower()):
             raise BadInput(f"{path}, line {number}: {word!r} is not an ID of 12 hex digits")
         known.add(word.lower())
     return known

@@ -6,14 +6,14 @@ from pathlib import Path
 from diffbench.cli import exits
 from diffbench.cli.folders import folders_of, saved_findings
 from diffbench.cli.grammar.graphs import KNOWN_FILE
-from diffbench.cli.known import ID, add_known
+from diffbench.cli.known import add_known, id_in
 from diffbench.cli.output import counted, say
 
 
 def main(arguments: Namespace) -> int:
     """An ID needs no folder, since `check` and `compare` save none."""
-    faults = {fault.lower(): "" for fault in arguments.faults if ID.fullmatch(fault.lower())}
-    folders = [Path(fault) for fault in arguments.faults if fault.lower() not in faults]
+    faults = dict.fromkeys(filter(None, map(id_in, arguments.faults)), "")
+    folders = [Path(word) for word in arguments.faults if not id_in(word)]
     folders += [folder for fault in faults for folder in folders_of(fault)]
     remarks = dict(faults)
     for _, record in saved_findings(folders):

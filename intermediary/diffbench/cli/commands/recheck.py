@@ -10,7 +10,7 @@ from diffbench.cli import exits
 from diffbench.cli.bench import following
 from diffbench.cli.folders import Record, folders_of, saved_findings
 from diffbench.cli.grammar.graphs import FINDINGS
-from diffbench.cli.known import ID, is_known, read_known
+from diffbench.cli.known import id_in, is_known, read_known
 from diffbench.cli.output import counted, say, say_json, say_table
 from diffbench.cli.status_line import status_line
 from diffbench.sdk.errors import BadInput
@@ -39,8 +39,7 @@ def main(arguments: Namespace) -> int:
         for label, found in groups.items():
             uploads = [
                 bench.client.upload_model(model)
-                | {"replays": record.id, "stage": record.stage}
-                | {"as_found": _as_found(label, record)}
+                | {"replays": record.id, "stage": record.stage, "settings": record.settings}
                 for model, (_, record) in zip(models[label], found, strict=True)
             ]
             pending = iter(found)
@@ -64,9 +63,9 @@ def main(arguments: Namespace) -> int:
 
 
 def _folders(word: str) -> list[Path]:
-    if Path(word).exists() or not ID.fullmatch(word.lower()):
+    if not (finding := id_in(word)):
         return [Path(word)]
-    if folders := folders_of(word):
+    if folders := folders_of(finding):
         return folders
     raise BadInput(f"{FINDINGS}/ has no finding {word}; if it is elsewhere, name its folder")
 
@@ -87,11 +86,6 @@ def _tools_for(record: Record, chosen: Sequence[ToolSpec]) -> list[ToolSpec]:
     return [parse_tool(f"{record.tool_name}:device={record.device}")]
 
 
-def _as_found(label: str, record: Record) -> bool:
-    """A pass on other settings, such as opt=off, is a way round the bug and no fix."""
-    return parse_tool(label).settings.items() <= record.settings.items()
-
-
 def _row(
     folder: Path, record: Record, label: str, case: dict[str, Any], known: Collection[str]
 ) -> dict[str, Any]:
@@ -108,5 +102,5 @@ def _row(
         "found_in": record.tool_version,
         "version": tool["version"],
         "verdict": tool["verdict"],
-        "status": "avoided" if status == "fixed" and not _as_found(label, record) else status,
+        "status": "avoided" if status == "fixed" and not tool["as_found"] else status,
     }

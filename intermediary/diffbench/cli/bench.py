@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from diffbench.cli.event_log import Log, event_log
 from diffbench.cli.output import note
-from diffbench.intermediary.launcher import Fleet
+from diffbench.intermediary.launcher import starting_bench
 from diffbench.sdk.errors import BadInput, BenchFailure
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @contextmanager
-def _starting(
+def starting(
     arguments: Namespace, evals: Sequence[str], tools: Sequence[str]
 ) -> Iterator[tuple[Client, Callable[[], object]]]:
     """A client, and a function that waits until the evals and tools are ready too."""
@@ -32,17 +32,16 @@ def _starting(
         with Client(arguments.remote) as client:
             yield client, lambda: None
         return
-    with Fleet(getattr(arguments, "dialect", "current")) as fleet:
-        fleet.start_bench(evals, tools, arguments.db)
-        with fleet.client() as client:
-            yield client, fleet.wait_until_ready
+    dialect = getattr(arguments, "dialect", "current")
+    with starting_bench(evals, tools, arguments.db, dialect) as bench:
+        yield bench
 
 
 @contextmanager
 def connect(
     arguments: Namespace, evals: Sequence[str] = (), tools: Sequence[str] = ()
 ) -> Iterator[Client]:
-    with _starting(arguments, evals, tools) as (client, wait_until_ready):
+    with starting(arguments, evals, tools) as (client, wait_until_ready):
         wait_until_ready()
         yield client
 
@@ -55,7 +54,7 @@ class Follower:
         client: Client,
         arguments: Namespace,
         log: Log,
-        wait_until_ready: Callable[[], object] = lambda: None,
+        wait_until_ready: Callable[[], object],
     ) -> None:
         self.client = client
         self.interrupted = False
@@ -135,5 +134,5 @@ def following(
     arguments: Namespace, evals: Sequence[str], tools: Sequence[str]
 ) -> Iterator[Follower]:
     """The block begins while the tools still start, so that its uploads overlap with that."""
-    with _starting(arguments, evals, tools) as (client, wait), event_log(arguments.log) as log:
+    with starting(arguments, evals, tools) as (client, wait), event_log(arguments.log) as log:
         yield Follower(client, arguments, log, wait)

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, NoReturn, Self
@@ -50,11 +50,25 @@ def local_bench(
     outlives the block, or this process. It takes over `dashboard`, a listening socket, and serves
     the store's pages there.
     """
+    with starting_bench(evals, tools, database, dialect, address, dashboard) as (client, wait):
+        wait()
+        yield client
+
+
+@contextmanager
+def starting_bench(
+    evals: Sequence[str],
+    tools: Sequence[str],
+    database: str,
+    dialect: str,
+    address: str = "",
+    dashboard: socket.socket | None = None,
+) -> Iterator[tuple["Client", Callable[[], object]]]:
+    """`local_bench`'s client early on, and a function that waits for the evals and tools."""
     with Fleet(dialect) as fleet:
         fleet.start_bench(evals, tools, database, address, dashboard)
         with fleet.client() as client:
-            fleet.wait_until_ready()
-            yield client
+            yield client, fleet.wait_until_ready
 
 
 @contextmanager

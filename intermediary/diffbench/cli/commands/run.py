@@ -5,7 +5,7 @@ from argparse import Namespace
 from dataclasses import asdict, dataclass, field
 
 from diffbench.cli import exits
-from diffbench.cli.bench import Follower, connect
+from diffbench.cli.bench import Follower, starting
 from diffbench.cli.matrix import timings
 from diffbench.cli.matrix.choices import Choice, choose
 from diffbench.cli.matrix.expectations import Expectations
@@ -92,8 +92,8 @@ def _run_all(pairs: list[_Pair], arguments: Namespace) -> list[_Pair]:
 def _run(pair: _Pair, logs: Logs, arguments: Namespace) -> bool:
     """Each pair gets new processes, since a tool that ran out of time is still at work."""
     choice = pair.choice
-    with connect(arguments, [choice.service], [pair.tool]) as client:
-        bench = Follower(client, arguments, lambda event: None)
+    with starting(arguments, [choice.service], [pair.tool]) as (client, wait):
+        bench = Follower(client, arguments, lambda event: None, wait)
         events = bench.events(
             choice.service, [pair.tool], choice.options, whole_rounds=logs.are_whole
         )

@@ -34,6 +34,7 @@ from diffbench.intermediary.replicas import UnfitTool, is_running
 from diffbench.intermediary.run import Bench, Run
 from diffbench.sdk.blobs import BlobStore
 from diffbench.sdk.errors import BadInput, BenchFailure, NotFound
+from diffbench.sdk.shared_blobs import SharedBlobs
 from diffbench.sdk.token_guard import aio_guards
 from diffbench.v1 import history_pb2 as history
 from diffbench.v1 import intermediary_pb2 as pb
@@ -266,11 +267,12 @@ def serve_intermediary(
     """
     bound: Future[str] = Future()
     done: Future[None] = Future()
+    shared = SharedBlobs.at_hand()
     with (
         closing(Store(database, outage_seconds())) as store,
         closing(HostLock(os.environ.get("DIFFBENCH_QUEUE") or store.identity)) as host,
         ThreadPoolExecutor(1) as writer,
-        BlobStore() as blobs,
+        BlobStore(shared.directory if shared else None) as blobs,
     ):
         bench = Bench(registry, store, writer, blobs, Gate(host))
         serving = _serve(bench, address, bound, done, dismiss)

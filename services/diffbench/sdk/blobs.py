@@ -2,7 +2,6 @@
 
 import hashlib
 import mmap
-import os
 import re
 import shutil
 import tempfile
@@ -16,7 +15,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from diffbench.sdk.environment import BLOB_FOLDER, number_in
+from diffbench.sdk.environment import number_in
 from diffbench.sdk.errors import BadInput, BenchFailure
 from diffbench.v1.blob_pb2 import BlobChunk
 
@@ -103,11 +102,10 @@ class _Entry:
 class BlobStore:
     """A private temporary folder in which every file's name is its verified digest."""
 
-    def __init__(self) -> None:
+    def __init__(self, shared: Path | None = None) -> None:
+        """Takes over `shared`, an empty folder that other services may read."""
         self._capacity = int(number_in(_CAPACITY, MAX_BLOB_BYTES >> 30) * 2**30)
-        self.directory = Path(
-            os.environ.get(BLOB_FOLDER) or tempfile.mkdtemp(prefix="diffbench-blobs-")
-        )
+        self.directory = shared or Path(tempfile.mkdtemp(prefix="diffbench-blobs-"))
         self._lock = threading.Lock()
         # The one that was used longest ago comes first.
         self._entries: OrderedDict[str, _Entry] = OrderedDict()

@@ -102,3 +102,20 @@ def test_a_tool_may_pass_on_a_wider_float_than_it_returns(judge_of):
         return [values[port.name] for port in case.graph.outputs]
 
     assert blame(judge_of(text, x=[5.3]).case, wide) is None
+
+
+def test_a_model_without_nodes_is_not_cut_down_to_no_outputs(judge_of):
+    def wrong(case):
+        assert case.graph.outputs, "a backend would refuse the call"
+        return [case.feeds["x"] + 1]
+
+    assert blame(judge_of("(float[2] x) => (float[2] x) { }", x=[1, 2]).case, wrong) is None
+
+
+def test_a_node_that_reads_a_sequence_is_passed_over(judge_of):
+    text = """(float[2] x, int64 i) => (seq(float[2]) s, float[2] a, float[2] y) {
+        s = SequenceConstruct(x)  a = SequenceAt(s, i)  y = Relu(x) }"""
+    case = judge_of(text, x=[1, 2], i=0).case
+    x = case.feeds["x"]
+    results = {"s": [x], "a": x, "y": -x}
+    assert blamed(case, lambda part: [results[port.name] for port in part.graph.outputs]) == "y"

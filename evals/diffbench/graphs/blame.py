@@ -7,7 +7,7 @@ import numpy as np
 
 from diffbench.graphs.dtypes import FLOATS
 from diffbench.graphs.ir import Array, Case, Graph, Node, Port, reads
-from diffbench.graphs.judge import Judge, Judgement, judge_node
+from diffbench.graphs.judge import Judge, Judgement, is_tensor, judge_node
 from diffbench.graphs.surgery import Uncuttable, extract, inferred_ports, producers
 
 # A tool's outputs, or None if it fails on the case.
@@ -83,7 +83,8 @@ class _Inquiry:
         outputs = self._run(part) if part else None
         if part is None or outputs is None or len(outputs) != len(part.graph.outputs):
             return None
-        return {port.name: x for port, x in zip(part.graph.outputs, outputs, strict=True)}
+        pairs = zip(part.graph.outputs, outputs, strict=True)
+        return {port.name: x for port, x in pairs if is_tensor(x)}
 
     def _prefix(self, count: int, names: Collection[str]) -> Case | None:
         """The first nodes, with those of the named results that can be declared as its outputs."""
@@ -92,9 +93,11 @@ class _Inquiry:
         graph = graph._replace(outputs=tuple(p for p in graph.outputs if p.name in names))
         exposed = self._exposable.intersection(names)
         try:
-            return extract(Case(graph, self._case.feeds), range(count), self._types, expose=exposed)
+            part = extract(Case(graph, self._case.feeds), range(count), self._types, expose=exposed)
         except Uncuttable:
             return None
+        # A backend takes a model without outputs for its caller's mistake, which ends the run.
+        return part if part.graph.outputs else None
 
     def _judge_alone(self, node: Node, known: Mapping[str, Array]) -> Judgement | None:
         if not all(name in known for name in (*node.inputs, *node.outputs) if name):

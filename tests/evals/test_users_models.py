@@ -79,3 +79,9 @@ def test_behind_an_unknown_operator_a_finding_needs_given_inputs_and_then_stays(
     assert len(remote.json("reduce", model, *tool, "--input", "x.npy", status=1)["findings"]) == 1
     (replayed,) = remote.json("recheck", status=1)["findings"]
     assert replayed["status"] == "failing"
+
+
+def test_reduce_names_a_model_that_is_too_large_for_the_judge(remote, write_model):
+    path = write_model("""g (float[1] x) => (float[?,?] y) <int64[2] s = {200000000,200000000}> {
+        y = Expand(x, s) }""")
+    assert "too large for the judge" in remote.refusal("reduce", path, *ORT)

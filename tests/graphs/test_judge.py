@@ -274,3 +274,10 @@ def test_behind_an_unknown_operator_a_jump_forgives_all_but_garbage(judge_of):
 )
 def test_a_cast_that_the_text_leaves_open_is_no_disagreement(judge_of, body, a, b):
     assert judge_of(graph(body), x=[1]).unexplained_difference([a], [b]) is None
+
+
+@pytest.mark.parametrize("shape", [[2**32, 2**32], [0, 2**62], [1] * 70])
+def test_a_shape_that_no_array_can_have_is_a_lack_of_memory(judge_of, shape):
+    text = f"(float[1] x, int64[{len(shape)}] s) => (float[] y) {{ y = Expand(x, s) }}"
+    with pytest.raises(MemoryError):
+        _ = judge_of(text, x=[1], s=shape).invalid

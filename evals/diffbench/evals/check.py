@@ -6,7 +6,7 @@ from typing import Any
 
 from diffbench.evals.arbitration import Ruling, arbitrate
 from diffbench.evals.backend import Backend, Observation
-from diffbench.evals.uploads import Example, Upload, UploadOptions, examples
+from diffbench.evals.uploads import TOO_LARGE, Example, Upload, UploadOptions, examples
 from diffbench.graphs.blame import blame
 from diffbench.graphs.ir import Case
 from diffbench.graphs.judge import DERIVATIVES, Judge, is_tensor
@@ -42,8 +42,7 @@ class Check(Eval[UploadOptions]):
             except BadInput as error:
                 session.report({"path": upload.name, "problem": str(error)})
             except MemoryError:
-                problem = "its tensors are too large for the judge to hold in memory"
-                session.report({"path": upload.name, "problem": problem})
+                session.report({"path": upload.name, "problem": TOO_LARGE})
             else:
                 session.report({"path": upload.name, **_worst(reports)})
 

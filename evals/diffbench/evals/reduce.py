@@ -6,7 +6,7 @@ from diffbench.evals.arbitration import broken_lengths
 from diffbench.evals.backend import Backend, Observation
 from diffbench.evals.findings.casebook import Casebook
 from diffbench.evals.findings.incident import Incident
-from diffbench.evals.uploads import Example, UploadOptions, examples
+from diffbench.evals.uploads import TOO_LARGE, Example, UploadOptions, examples
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.eval import Eval
 from diffbench.sdk.session import Session
@@ -33,6 +33,8 @@ class Reduce(Eval[UploadOptions]):
                         session.report({"path": upload.name, "tool": label, "note": note})
             except BadInput as error:
                 raise BadInput(f"{upload.name}: {error}") from None
+            except MemoryError:
+                raise BadInput(f"{upload.name}: {TOO_LARGE}") from None
 
 
 def _notes(session: Session, example: Example) -> Iterator[tuple[str, str]]:

@@ -29,6 +29,8 @@ _CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceE
 # In any dtype, these keep well within the 2 GiB that a model can hold without files.
 _MOST_SUBGRAPH_WEIGHTS = 1 << 27
 
+TOO_LARGE = "its tensors are too large for the judge to hold in memory"
+
 
 class DataSet(Options):
     """Each is the digest of a serialized Value that holds tensors by name, or empty."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ Inputs = Sequence[Estimate | None]
 # A larger leaf holds weights. Flushing their denormals changes a sum by less than its rounding,
 # and is not worth keeping eight copies of them for.
 _SMALL_LEAF = 1 << 16
+# NumPy broadcasts at most 32 axes, and perturbed runs take one of them.
+_MOST_AXES = 31
+# No machine holds this many. Near 2**63 bytes NumPy raises ValueError, even for an empty array.
+_MOST_ELEMENTS = 1 << 48
 
 
 def estimate_leaf(array: Array, noise: Noise | None = None) -> Estimate:
@@ -48,6 +53,9 @@ def evaluate_node(
     inputs = [x and x.as_operand() for x in inputs]
     named = zip(node.inputs, inputs, strict=True)
     types = checked_types(call, [x.tensor(name) if x else None for name, x in named])
+    for _, shape in types:
+        if len(shape) > _MOST_AXES or prod(filter(None, shape)) > _MOST_ELEMENTS:
+            raise MemoryError(f"no array can hold a result of {node.op} with shape {list(shape)}")
     call.dtype = types[0][0]
     call.input_dtypes = [x.dtype if x else None for x in inputs]
     with np.errstate(all="ignore"):

@@ -128,10 +128,11 @@ class Backend:
 
     def _answer(self, judge: Judge) -> Observation:
         """A graph that we rebuilt travels in the call, weights and all."""
-        if sum(x.nbytes for x in judge.case.graph.constants.values()) > MAX_TENSOR_BYTES:
-            message = "diffbench's own limit: the weights do not fit in one call"
+        graph, feeds = judge.case
+        if sum(x.nbytes for x in (*graph.constants.values(), *feeds.values())) > MAX_TENSOR_BYTES:
+            message = "diffbench's own limit: the weights and inputs do not fit in one call"
             return Observation(0, 0, Verdict.UNSUPPORTED, message=message, function=judge.function)
-        model = OnnxModel(serialized=to_model(judge.case.graph).SerializeToString())
+        model = OnnxModel(serialized=to_model(graph).SerializeToString())
         return self.run(model, judge.arguments, function=judge.function)
 
     def _ask(

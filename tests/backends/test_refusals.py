@@ -34,6 +34,7 @@ IMAGE = "[1,2,2,2]"
 CASES = [
     Case("onnxruntime", "unsupported", "NOT_IMPLEMENTED", unary("Max", "uint16"), node="y"),
     Case("onnxruntime", "unsupported", "under development", unary("Neg"), opset=29),
+    Case("onnxruntime", "unsupported", "registered or supported", unary("Identity", "complex64")),
     Case(
         "onnxruntime",
         "unsupported",
@@ -77,6 +78,8 @@ CASES = [
     Case("tvm", "unsupported", "only applies to float", binary("Pow", *["int32[2]"] * 3)),
     Case("tvm", "unsupported", "float dtype", binary("PRelu", *["int32[2]"] * 3), node="y"),
     Case("tvm", "unsupported", "unknown dtype", unary("Identity", "string")),
+    Case("tvm", "unsupported", "unknown dtype `complex64`", unary("Identity", "complex64")),
+    Case("tvm", "unsupported", "int4 as int8", unary("Identity", "int4", "[1]"), opset=21),
     Case("tvm", "unsupported", "cannot take a tensor", unary("Identity", "int4"), opset=21),
     Case(
         "tvm",

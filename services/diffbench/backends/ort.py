@@ -56,6 +56,7 @@ _REFUSALS = (
     # No kernel for this operator, type and opset.
     r"NOT_IMPLEMENTED",
     r"is not a registered function/op|No Op registered for|is deprecated in domain_version",
+    r"is not currently registered or supported",
     r"Attribute \w+ is only used for",
     # The machine lacks it.
     r"Failed to construct locale",

@@ -51,7 +51,7 @@ _REFUSALS = (
     r"requires (?:a statically (?:known|typed)|known input rank)",
     r"cannot be proven to be 1 at import time|Cannot broadcast symbolic dimension",
     # A type that an operator does not take.
-    r"unknown dtype `object`|datatype should be one of|only applies to float",
+    r"unknown dtype `(?:object|complex\d+)`|datatype should be one of|only applies to float",
     r"requires the input \w+ to have \w+ dtype|BatchNormalization requires .* the same dtype",
     r"sorted must be 1",
     r"is deprecated",
@@ -338,12 +338,15 @@ def _to_numpy(value: Any, output: Any) -> Any:
     declared = output.type.tensor_type.elem_type if output else 0
     if hasattr(value, "numpy"):
         try:
-            return value.numpy()
+            array = value.numpy()
         except Exception as error:
             # A kernel that writes past its buffer can overwrite a tensor's own type or strides.
             if declared and tensor_dtype_to_np_dtype(declared).isbuiltin == 1:
                 raise StageFailed("run", error) from None
             raise Unsupported(f"the Python API cannot return a tensor: {error}") from None
+        if array.dtype == np.int8 and value.dtype == "int4":
+            raise Unsupported("the Python API returns a tensor of int4 as int8, without its signs")
+        return array
     if type(value).__name__ in ("Shape", "ShapeTuple"):
         return np.array(list(value), np.int64)
     if isinstance(value, int | float) and declared:

@@ -34,7 +34,7 @@ def title(incident: Incident, passes: Sequence[str], is_minimal: bool) -> str:
     judge = incident.judge
     nodes = judge.case.graph.nodes
     operators = list(dict.fromkeys(node.op for node in nodes))
-    subject = ", ".join(operators[:_TITLE_OPERATORS])
+    subject = ", ".join(operators[:_TITLE_OPERATORS]) or "No nodes"
     if len(operators) > _TITLE_OPERATORS:
         subject += ", ..."
     if len(nodes) == 1 and is_minimal:

@@ -8,11 +8,11 @@ from importlib.metadata import version
 
 import grpc
 import numpy as np
+import psutil
 import pytest
-from threadpoolctl import threadpool_limits
 
 from diffbench.evals.autodiff.validation import judge
-from diffbench.intermediary.launcher import local_bench
+from diffbench.intermediary.launcher import local_bench, local_tool
 from diffbench.sdk import plugins, values
 from diffbench.sdk.errors import BadInput
 from diffbench.sdk.machine import cores
@@ -144,18 +144,23 @@ class AnyTool:
         assert verdict == Verdict.TIMEOUT
         assert service.output("hello", "square", 3.0) == 9
 
-    def test_one_thread_is_reported_and_no_more_are_used(self, service):
-        assert service.stub.Describe(pb.DescribeRequest()).threads == 1
-        argument, _ = workload("gmm", d=[32], k=[25])
-        handle = service.define("gmm").handle
-        argument |= {"min_seconds": 0.5}
+    def test_one_thread_is_reported_and_no_more_are_used(self, monkeypatch):
+        """In a process of its own, since this one's CPU time includes other tests' threads."""
         # The suite's own limit must not stand in for the tool's.
-        with threadpool_limits(cores()):
-            # A pool's new threads spin for a moment, even with no work.
-            samples(service.evaluate("gmm", "objective", argument, handle=handle))
-            wall, cpu = time.perf_counter(), time.process_time()
-            samples(service.evaluate("gmm", "objective", argument, handle=handle))
-            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        monkeypatch.setenv("OPENBLAS_NUM_THREADS", str(cores()))
+        argument = workload("gmm", d=[32], k=[25])[0] | {"min_seconds": 0.5}
+        others = set(psutil.Process().children())
+        with local_tool(self.name) as address, grpc.insecure_channel(address) as channel:
+            children = set(psutil.Process().children()) - others
+            (process,) = (one for one in children if f"tool {self.name}" in one.cmdline())
+            service = Service(ToolServiceStub(channel))
+            assert service.stub.Describe(pb.DescribeRequest()).threads == 1
+            handle = service.define("gmm").handle
+            # The first call compiles, and a pool's new threads spin for a moment.
+            for _ in range(2):
+                wall, cpu = time.perf_counter(), sum(process.cpu_times()[:2])
+                samples(service.evaluate("gmm", "objective", argument, handle=handle))
+                cpu, wall = sum(process.cpu_times()[:2]) - cpu, time.perf_counter() - wall
         # A busy machine can only lower this ratio.
         assert cpu / wall < 1.25
 

@@ -40,12 +40,12 @@ def test_what_could_not_be_checked_is_said(remote, write_model):
         then_branch = a () => (float[2] p) { p = Relu(absent) },
         else_branch = b () => (float[2] q) { q = Neg(x) }> }"""
     traced = "g (float[1,seq] x) => (float[5] y) <int64[1] s = {5}> { y = Reshape(x, s) }"
-    old = "g (float[2] x) => (float[2] y) { y = Clip<min=0.0>(x) }"
+    old = "g (float[2] x) => (float[3] y) { y = Upsample<scales=[1.5]>(x) }"
     custom = "g (float[2] x) => (float[2] y) { y = com.microsoft.Odd(x) }"
     causes = {
         write_model(branch, "branch.onnx"): "If reads 'absent' before anything computes it",
         write_model(traced, "traced.onnx"): "with the made-up x [1, 16] (pass --input or --dim)",
-        write_model(old, "old.onnx", opset=9): "has opset 9; export it with 11 or later",
+        write_model(old, "old.onnx", opset=7): "has opset 7; export it with 11 or later",
         write_model(custom, "custom.onnx"): "No tool ran the model",
     }
     done = remote("check", *causes, *ORT)

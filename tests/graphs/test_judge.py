@@ -257,6 +257,11 @@ def test_anything_goes_at_a_pole_or_where_the_text_is_silent(judge_of, body, x):
     assert "unspecified" in judge.why_undecided
 
 
+def test_the_cause_of_doubt_is_a_node_that_an_output_hangs_on(judge_of):
+    judge = judge_of(graph("t, mask = Dropout(x) y = Sign(t)"), opset=11, x=[NAN])
+    assert judge.why_undecided.endswith("starting at the Sign that computes y")
+
+
 def test_behind_an_unknown_operator_a_jump_forgives_all_but_garbage(judge_of):
     judge = judge_of(graph("u = custom.Sum(x) y = Floor(u)"), x=[4])
     four = [np.float32([4])]

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from onnx import AttributeProto
 
 from diffbench.graphs.declaration import NEWEST_OPSET, Call, output_types
 from diffbench.graphs.dtypes import NUMERIC
 from diffbench.graphs.errors import Invalid, Unknown, require
-from diffbench.graphs.ir import Case, DType, Node, Shape, Tensor
+from diffbench.graphs.ir import Array, Attrs, Case, DType, Node, Shape, Tensor
+from diffbench.graphs.old_forms import RESTATED_OPSET, old_form
 from diffbench.graphs.operators import OPERATORS
 from diffbench.graphs.schema import Schema, schema_of
 
@@ -27,9 +29,31 @@ def resolve(node: Node, opset: int) -> Call:
     return Call(operator, schema, opset, node.attrs, len(node.outputs))
 
 
+def restate(
+    node: Node, opset: int, inputs: Sequence[Tensor | None]
+) -> tuple[Node, dict[str, Array]]:
+    """An old form as a node of RESTATED_OPSET, and the new constants that it reads.
+
+    Raises Invalid, Unspecified or Unknown.
+    """
+    rule, schema = old_form(node, opset), schema_of(node.op, opset)
+    assert rule and schema
+    _check_attributes(schema, node.attrs, opset)
+    _check_inputs(schema, inputs)
+    op, operands, attrs = rule(node.attrs, *inputs)
+    names, constants = [], {}
+    for slot, operand in enumerate(operands):
+        if isinstance(operand, np.ndarray):
+            names.append(f"\0{slot}")
+            constants[names[-1]] = operand
+        else:
+            names.append(operand.name if operand else "")
+    return Node(op, tuple(names), node.outputs, attrs), constants
+
+
 def checked_types(call: Call, inputs: Sequence[Tensor | None]) -> list[tuple[DType, Shape]]:
     """`output_types` for any inputs. Raises Invalid, Unspecified or Unknown."""
-    _check_attributes(call)
+    _check_attributes(call.schema, call.attrs, call.opset)
     _check_inputs(call.schema, inputs)
     require(call.outputs in call.schema.output_counts, f"it cannot have {call.outputs} outputs")
     types = output_types(call, inputs)
@@ -38,13 +62,12 @@ def checked_types(call: Call, inputs: Sequence[Tensor | None]) -> list[tuple[DTy
     return types
 
 
-def _check_attributes(call: Call) -> None:
-    schema = call.schema
-    if missing := schema.required.difference(call.attrs):
+def _check_attributes(schema: Schema, attrs: Attrs, opset: int) -> None:
+    if missing := schema.required.difference(attrs):
         raise Invalid(f"attribute {min(missing)} is missing")
-    for name, value in call.attrs.items():
+    for name, value in attrs.items():
         if name not in schema.attributes:
-            raise Invalid(f"opset {call.opset} has no attribute {name}")
+            raise Invalid(f"opset {opset} has no attribute {name}")
         if not isinstance(value, schema.attributes[name]):
             raise Invalid(f"attribute {name} has the wrong type")
 
@@ -64,6 +87,11 @@ def _check_inputs(schema: Schema, inputs: Sequence[Tensor | None]) -> None:
 
 def infer_node(node: Node, opset: int, inputs: Sequence[Tensor | None]) -> list[Tensor]:
     """The node's outputs, without values. Raises Invalid, Unspecified or Unknown."""
+    if old_form(node, opset):
+        given = dict(zip(node.inputs, inputs, strict=True))
+        node, constants = restate(node, opset, inputs)
+        given |= {name: Tensor(name, a.dtype, a.shape, a) for name, a in constants.items()}
+        return infer_node(node, RESTATED_OPSET, [given.get(name) for name in node.inputs])
     types = checked_types(resolve(node, opset), inputs)
     return [Tensor(name, *type_) for name, type_ in zip(node.outputs, types, strict=True)]
 

@@ -10,6 +10,7 @@ from diffbench.graphs.inference import resolve
 from diffbench.graphs.ir import Case, Node, reads
 from diffbench.graphs.judge.noise import Noise
 from diffbench.graphs.judge.step import Inputs, estimate_leaf, evaluate_node
+from diffbench.graphs.old_forms import old_form
 
 # A generated model's results fit, and need not be computed again for `Judge.values`.
 _KEPT_ELEMENTS = 1 << 18
@@ -69,7 +70,7 @@ def evaluate(
                     result.intermediates = None
                 else:
                     result.intermediates.update((name, live[name]) for name in node.outputs if name)
-            else:
+            elif not old_form(node, graph.opset):
                 resolve(node, graph.opset)
         except Unknown:
             result.unknown.append(node)

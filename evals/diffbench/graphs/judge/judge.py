@@ -118,8 +118,10 @@ class Judge:
         """For a case in which nothing is decided. It may replay the graph."""
         if unknown := self.unknown_operators:
             return f"the judge lacks {', '.join(unknown)}"
-        first = next(iter(self._evaluation.doubtful), None)
-        nodes = [node for node in self.case.graph.nodes if first in node.outputs]
+        graph, outputs = self.case.graph, {port.name for port in self.case.graph.outputs}
+        causes = (name for name in self._evaluation.doubtful if graph.downstream([name]) & outputs)
+        first = next(causes, None)
+        nodes = [node for node in graph.nodes if first in node.outputs]
         start = f", starting at the {nodes[0].op} that computes {first}" if nodes else ""
         if any(band.bounded.any() for band in self._bands.values()):
             return f"rounding alone can change them{start}"

@@ -11,10 +11,11 @@ from diffbench.graphs.declaration import Call, Specials
 from diffbench.graphs.dtypes import FLOATS, INTEGERS, LIMITS, widen
 from diffbench.graphs.errors import Invalid, Unspecified
 from diffbench.graphs.estimate import NO_ERROR, Estimate
-from diffbench.graphs.inference import checked_types, resolve
+from diffbench.graphs.inference import checked_types, resolve, restate
 from diffbench.graphs.ir import Array, Node
 from diffbench.graphs.judge.noise import RUNS, Noise
 from diffbench.graphs.judge.settle import Evidence, settle
+from diffbench.graphs.old_forms import RESTATED_OPSET, old_form
 from diffbench.graphs.rules.reach import elementwise, everywhere
 
 Inputs = Sequence[Estimate | None]
@@ -49,10 +50,15 @@ def evaluate_node(
     Without `noise` there are no perturbed runs. Values are the same, but errors cover only this
     node's own rounding, and some elements that pass a discontinuity are not marked undecided.
     """
-    call = resolve(node, opset)
     inputs = [x and x.as_operand() for x in inputs]
-    named = zip(node.inputs, inputs, strict=True)
-    types = checked_types(call, [x.tensor(name) if x else None for name, x in named])
+    named = list(zip(node.inputs, inputs, strict=True))
+    tensors = [x.tensor(name) if x else None for name, x in named]
+    if old_form(node, opset):
+        node, constants = restate(node, opset, tensors)
+        given = dict(named) | {name: estimate_leaf(a, noise) for name, a in constants.items()}
+        return evaluate_node(node, RESTATED_OPSET, [given.get(n) for n in node.inputs], noise)
+    call = resolve(node, opset)
+    types = checked_types(call, tensors)
     for _, shape in types:
         if len(shape) > _MOST_AXES or prod(filter(None, shape)) > _MOST_ELEMENTS:
             raise MemoryError(f"no array can hold a result of {node.op} with shape {list(shape)}")

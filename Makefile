@@ -12,9 +12,10 @@ unexport PYTHONDONTWRITEBYTECODE
 fuzz: $(VENV)/.base
 	$(BIN)/diffbench fuzz --seconds 60 || [ $$? -eq 1 ]
 
-# With worksteal a file's tests mostly stay in one process, and its services start once.
+# With worksteal a file's tests mostly stay in one process, and its services start once. Tests of
+# hangs and outages mostly wait, so two workers would leave a quarter of two cores idle.
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 # Builds the images, and tests the stack of compose.yaml on a Docker engine.
 test-compose: $(VENV)/.dev

@@ -5,6 +5,7 @@ import pytest
 from benchmarks.validity import run
 
 from diffbench.graphs.inference import infer
+from diffbench.graphs.reduction import reduce
 
 X = [[[[-3, 0.5, 7], [2, -1, 4]]]]
 IMAGE = "(float[1,1,2,3] x) => (float[?,?,?,?] y)"
@@ -67,6 +68,7 @@ def test_a_bound_beyond_float16_is_none(judge_of):
         (9, f"{IMAGE} {KERNEL} {{ y = ConvTranspose<output_shape=[2, 3]>(x, w) }}"),
         (7, f"{IMAGE} {VECTORS} {{ y = BatchNormalization<spatial=0>(x, s, b, m, v) }}"),
         (9, scattered(-1)),
+        (9, "(double[1,1,2,3] x) => (double[1,1,2,3] y) { y = Clip<min=0.0>(x) }"),
     ],
 )
 def test_what_the_old_text_leaves_open_is_not_guessed(judge_of, opset, text):
@@ -80,10 +82,35 @@ def test_what_the_old_text_leaves_open_is_not_guessed(judge_of, opset, text):
         ("Pad(x)", "attribute pads is missing"),
         ("Clip(x, x)", "it cannot take 2 inputs"),
         ("Upsample<scales=[2.0]>(x)", "each axis needs one scale"),
+        ("Upsample<scales=[1.0, 1.0, 0.5, 1.0]>(x)", "scales must be at least 1"),
+        ('Upsample<scales=[1.0, 1.0, 2.0, 2.0], mode="cubic">(x)', "there is no mode 'cubic'"),
+        ('Upsample<scales=["a"]>(x)', "attribute scales has the wrong type"),
+        ('Slice<starts=["a"], ends=[1]>(x)', "attribute starts has the wrong type"),
+        ("Pad<pads=[1e30]>(x)", "attribute pads has the wrong type"),
     ],
 )
 def test_an_old_node_is_held_to_its_own_schema(judge_of, node, reason):
     assert reason in judge_of(f"{IMAGE} {{ y = {node} }}", 7, x=X).invalid
+
+
+def test_a_negative_scale_is_invalid(judge_of):
+    text = f"{IMAGE} <float[4] s = {{1, 1, -0.5, 1}}> {{ y = Resize(x, s) }}"
+    assert "scales must be positive" in judge_of(text, 10, x=X).invalid
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("dtype", "node"),
+    [("float16", "Clip<min=0.0, max=3.4e38>(x)"), ("int32", "Upsample<scales=[2.0]>(x)")],
+)
+def test_the_reducer_respells_real_attributes_for_any_data(judge_of, dtype, node):
+    case = judge_of(f"({dtype}[2] x) => ({dtype}[?] y) {{ y = {node} }}", 7, x=[1, 2]).case
+
+    def fails(judge):
+        same = [n.op for n in judge.case.graph.nodes] == [case.graph.nodes[0].op]
+        return same and judge.case.graph.outputs[0].dtype == dtype
+
+    assert reduce(case, fails).case.graph.opset >= 9
 
 
 def test_an_old_form_is_not_called_unknown_behind_a_custom_operator(judge_of):

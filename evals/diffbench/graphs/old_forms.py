@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffbench.graphs.dtypes import FLOAT32, INT64
+from diffbench.graphs.dtypes import FLOAT32, FLOAT64, INT64
 from diffbench.graphs.errors import Unknown, require
 from diffbench.graphs.ir import Array, Attrs, DType, Node, Tensor
 from diffbench.graphs.rules.shapes import known_list
@@ -51,24 +51,35 @@ def _constant(value: Any, dtype: DType) -> Array | None:
         return None if value is None else np.array(value, dtype)
 
 
+def _list(attrs: Attrs, name: str, dtype: DType) -> Array | None:
+    """A schema says that an attribute is a list, but not of what."""
+    kind = float if dtype == FLOAT32 else int
+    fits = all(isinstance(entry, kind) for entry in attrs.get(name, ()))
+    require(fits, f"attribute {name} has the wrong type")
+    return _constant(attrs.get(name), dtype)
+
+
 def _without(attrs: Attrs, *names: str) -> Attrs:
     return {name: value for name, value in attrs.items() if name not in names}
 
 
 @_restates("Clip", 6)
 def _clip(attrs: Attrs, x: Tensor) -> Restatement:
+    # A missing bound is the type's largest number in the text, and float32's in the schema.
+    if x.dtype == FLOAT64 and not {"min", "max"} <= attrs.keys():
+        raise Unknown("Clip")
     return Restatement("Clip", [x, *(_constant(attrs.get(n), x.dtype) for n in ("min", "max"))], {})
 
 
 @_restates("Pad", 2)
 def _pad(attrs: Attrs, x: Tensor) -> Restatement:
-    operands = (x, _constant(attrs["pads"], INT64), _constant(attrs.get("value"), x.dtype))
+    operands = (x, _list(attrs, "pads", INT64), _constant(attrs.get("value"), x.dtype))
     return Restatement("Pad", operands, _without(attrs, "pads", "value"))
 
 
 @_restates("Slice", 1)
 def _slice(attrs: Attrs, x: Tensor) -> Restatement:
-    lists = (_constant(attrs.get(name), INT64) for name in ("starts", "ends", "axes"))
+    lists = (_list(attrs, name, INT64) for name in ("starts", "ends", "axes"))
     return Restatement("Slice", [x, *lists], {})
 
 
@@ -101,12 +112,25 @@ def _conv_transpose(attrs: Attrs, *inputs: Tensor | None) -> Restatement:
 
 
 @_restates("Upsample", 7, 9)
+def _upsample(attrs: Attrs, x: Tensor, scales: Tensor | None = None) -> Restatement:
+    factors = np.array(known_list(scales) if scales else _list(attrs, "scales", FLOAT32), FLOAT32)
+    require((factors >= 1).all(), "scales must be at least 1")
+    return _scaled(attrs, x, factors)
+
+
 @_restates("Resize", 10)
-def _resize(attrs: Attrs, x: Tensor, scales: Tensor | None = None) -> Restatement:
+def _resize(attrs: Attrs, x: Tensor, scales: Tensor) -> Restatement:
+    factors = np.array(known_list(scales), FLOAT32)
+    require((factors > 0).all(), "scales must be positive")
+    return _scaled(attrs, x, factors)
+
+
+def _scaled(attrs: Attrs, x: Tensor, factors: Array) -> Restatement:
     """The old text does not say where samples lie. Only for whole copies is that all the same."""
-    factors = np.array(known_list(scales) if scales else attrs["scales"], FLOAT32)
+    mode = attrs.get("mode", "nearest")
+    require(mode in ("nearest", "linear"), f"there is no mode {mode!r}")
     require(len(factors) == x.rank, "each axis needs one scale")
-    if attrs.get("mode", "nearest") != "nearest" or (factors != np.floor(factors)).any():
+    if mode != "nearest" or (factors != np.floor(factors)).any():
         raise Unknown("Resize")
     placement = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     return Restatement("Resize", [x, np.empty(0, FLOAT32), factors], placement)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from diffbench.graphs.dtypes import INT64
+from diffbench.graphs.dtypes import FLOAT32, INT64
 from diffbench.graphs.ir import Case, trimmed
 from diffbench.graphs.reduction.drafting import fresh_name, with_graph, with_leaf, with_node
 from diffbench.graphs.reduction.passes.attributes import vocabulary
@@ -51,14 +51,16 @@ def _respelled(draft: Case, specimen: Specimen, position: int, schema: Schema, r
         if name in schema.attributes:
             attrs[name] = _reworded(node.op, draft.graph.opset, name, value)
         elif name in slots:
-            array = np.array(value, ndmin=rank)
-            dtype = (
-                specimen.values[inputs[0]].dtype
-                if array.dtype.kind == "f" and array.size
-                else INT64
-            )
-            inputs[slots.index(name)] = leaf = fresh_name(draft, name)
-            draft = with_leaf(draft, leaf, array.astype(dtype), constant=True)
+            array, index = np.array(value, ndmin=rank), slots.index(name)
+            dtype = INT64
+            if array.dtype.kind == "f" and array.size:
+                data = specimen.values[inputs[0]].dtype
+                # Upsample's scales are float32, whatever it enlarges.
+                dtype = data if data in schema.inputs[index].dtypes else FLOAT32
+            inputs[index] = leaf = fresh_name(draft, name)
+            # Clip's bound may be float32's largest number, which is infinite in float16.
+            with np.errstate(over="ignore"):
+                draft = with_leaf(draft, leaf, array.astype(dtype), constant=True)
     given = tuple(trimmed(inputs))
     if "num_outputs" in schema.attributes and len(given) == 1:
         attrs["num_outputs"] = len(node.outputs)

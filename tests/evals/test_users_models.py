@@ -85,3 +85,21 @@ def test_reduce_names_a_model_that_is_too_large_for_the_judge(remote, write_mode
     path = write_model("""g (float[1] x) => (float[?,?] y) <int64[2] s = {200000000,200000000}> {
         y = Expand(x, s) }""")
     assert "too large for the judge" in remote.refusal("reduce", path, *ORT)
+
+
+def test_a_fault_in_an_old_model_is_located_and_reduced(remote, write_model):
+    text = """g (float[1,4] x) => (float[1,2] y, float[1,4] mask) {
+        a, mask = Dropout(x) b = Slice<starts=[1], ends=[3], axes=[1]>(a) c = Relu(b)
+        y = Clip<max=60.0>(c) }"""
+    path, tool = write_model(text, opset=9), "planted:fault=wrong-value"
+    (case,) = remote.json("check", path, "--tool", tool, *ORT, status=1)["cases"]
+    assert verdicts(case) == ["wrong-result", "ok"] and "Relu" in case["tools"][tool]["node"]
+    (finding,) = remote.json("reduce", path, "--tool", tool, status=1)["findings"]
+    assert finding["operators"] == ["Relu"]
+
+
+def test_a_title_names_one_revision_that_an_old_node_predates(remote, write_model):
+    text = """g (float[4] x) => (float[2] y) { y = Slice<starts=[1], ends=[3]>(x) }"""
+    path = write_model(text, opset=9)
+    (finding,) = remote.json("reduce", path, "--tool", "tvm", status=1)["findings"]
+    assert finding["title"].count("before opset") == 1

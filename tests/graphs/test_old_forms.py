@@ -48,9 +48,11 @@ def test_a_real_runtime_is_right_and_an_error_is_seen(judge_of, opset, text):
     assert judge.compare([outputs[0] * np.float32(1.001), *outputs[1:]]).verdict == "wrong-result"
 
 
-def test_the_old_mask_has_the_type_of_the_data_and_any_values(judge_of):
+@pytest.mark.parametrize("dtype", [np.float32, bool])
+def test_the_old_mask_may_have_either_type(judge_of, dtype):
     judge = judge_of("(float[2] x) => (float[2] y, float[2] m) { y, m = Dropout(x) }", 9, x=[1, 2])
-    assert (judge.compare(run(judge.case)).verdict, judge.decided) == ("ok", 0.5)
+    outputs = [np.float32([1, 2]), np.ones(2, dtype)]
+    assert (judge.compare(outputs).verdict, judge.decided) == ("ok", 0.5)
 
 
 def test_a_bound_beyond_float16_is_none(judge_of):
@@ -86,6 +88,7 @@ def test_what_the_old_text_leaves_open_is_not_guessed(judge_of, opset, text):
         ('Upsample<scales=[1.0, 1.0, 2.0, 2.0], mode="cubic">(x)', "there is no mode 'cubic'"),
         ('Upsample<scales=["a"]>(x)', "attribute scales has the wrong type"),
         ('Slice<starts=["a"], ends=[1]>(x)', "attribute starts has the wrong type"),
+        ('MaxPool<kernel_shape=["a", "b"]>(x)', "attribute kernel_shape has the wrong type"),
         ("Pad<pads=[1e30]>(x)", "attribute pads has the wrong type"),
     ],
 )

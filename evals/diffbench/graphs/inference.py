@@ -40,7 +40,7 @@ def restate(
     assert rule and schema
     _check_attributes(schema, node.attrs, opset)
     _check_inputs(schema, inputs)
-    op, operands, attrs = rule(node.attrs, *inputs)
+    op, operands, attrs, outputs = rule(node.attrs, *inputs)
     names, constants = [], {}
     for slot, operand in enumerate(operands):
         if isinstance(operand, np.ndarray):
@@ -48,7 +48,7 @@ def restate(
             constants[names[-1]] = operand
         else:
             names.append(operand.name if operand else "")
-    return Node(op, tuple(names), node.outputs, attrs), constants
+    return Node(op, tuple(names), node.outputs[:outputs], attrs), constants
 
 
 def checked_types(call: Call, inputs: Sequence[Tensor | None]) -> list[tuple[DType, Shape]]:
@@ -68,7 +68,10 @@ def _check_attributes(schema: Schema, attrs: Attrs, opset: int) -> None:
     for name, value in attrs.items():
         if name not in schema.attributes:
             raise Invalid(f"opset {opset} has no attribute {name}")
-        if not isinstance(value, schema.attributes[name]):
+        kind, entry = schema.attributes[name]
+        # A list's entries all have one type.
+        mistyped = isinstance(value, tuple) and value and not isinstance(value[0], entry)
+        if mistyped or not isinstance(value, kind):
             raise Invalid(f"attribute {name} has the wrong type")
 
 

@@ -23,6 +23,8 @@ class Restatement(NamedTuple):
     # One of the old node's inputs, a new constant, or None for an omitted input.
     operands: Sequence[Tensor | Array | None]
     attrs: Attrs
+    # How many of the outputs it computes, if not all. The others stay wholly undecided.
+    outputs: int | None = None
 
 
 # (attrs, *Tensor) -> the same computation. Raises Unknown where the old text leaves it open.
@@ -51,14 +53,6 @@ def _constant(value: Any, dtype: DType) -> Array | None:
         return None if value is None else np.array(value, dtype)
 
 
-def _list(attrs: Attrs, name: str, dtype: DType) -> Array | None:
-    """A schema says that an attribute is a list, but not of what."""
-    kind = float if dtype == FLOAT32 else int
-    fits = all(isinstance(entry, kind) for entry in attrs.get(name, ()))
-    require(fits, f"attribute {name} has the wrong type")
-    return _constant(attrs.get(name), dtype)
-
-
 def _without(attrs: Attrs, *names: str) -> Attrs:
     return {name: value for name, value in attrs.items() if name not in names}
 
@@ -73,13 +67,13 @@ def _clip(attrs: Attrs, x: Tensor) -> Restatement:
 
 @_restates("Pad", 2)
 def _pad(attrs: Attrs, x: Tensor) -> Restatement:
-    operands = (x, _list(attrs, "pads", INT64), _constant(attrs.get("value"), x.dtype))
+    operands = (x, _constant(attrs["pads"], INT64), _constant(attrs.get("value"), x.dtype))
     return Restatement("Pad", operands, _without(attrs, "pads", "value"))
 
 
 @_restates("Slice", 1)
 def _slice(attrs: Attrs, x: Tensor) -> Restatement:
-    lists = (_list(attrs, name, INT64) for name in ("starts", "ends", "axes"))
+    lists = (_constant(attrs.get(name), INT64) for name in ("starts", "ends", "axes"))
     return Restatement("Slice", [x, *lists], {})
 
 
@@ -94,6 +88,12 @@ def _scatter(attrs: Attrs, x: Tensor, indices: Tensor, updates: Tensor) -> Resta
     if indices.value is not None and (indices.value < 0).any():
         raise Unknown("Scatter")
     return Restatement("ScatterElements", [x, indices, updates], attrs)
+
+
+@_restates("Dropout", 7)
+def _dropout(attrs: Attrs, x: Tensor) -> Restatement:
+    # The mask is Boolean in the text, and has the data's type in the schema.
+    return Restatement("Dropout", [x], attrs, outputs=1)
 
 
 @_restates("BatchNormalization", 7)
@@ -113,7 +113,7 @@ def _conv_transpose(attrs: Attrs, *inputs: Tensor | None) -> Restatement:
 
 @_restates("Upsample", 7, 9)
 def _upsample(attrs: Attrs, x: Tensor, scales: Tensor | None = None) -> Restatement:
-    factors = np.array(known_list(scales) if scales else _list(attrs, "scales", FLOAT32), FLOAT32)
+    factors = np.array(known_list(scales) if scales else attrs["scales"], FLOAT32)
     require((factors >= 1).all(), "scales must be at least 1")
     return _scaled(attrs, x, factors)
 

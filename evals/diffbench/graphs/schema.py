@@ -16,11 +16,16 @@ _DTYPES = {
     for code, dtype in FROM_ONNX.items()
     if dtype in NUMERIC
 }
-_KINDS: dict[object, type] = {
-    defs.OpSchema.AttrType.INT: int,
-    defs.OpSchema.AttrType.FLOAT: float,
-    defs.OpSchema.AttrType.STRING: str,
-    defs.OpSchema.AttrType.TENSOR: np.ndarray,
+# An attribute's type, and for a list that of its entries.
+Kind = tuple[type, type]
+_KINDS: dict[object, Kind] = {
+    defs.OpSchema.AttrType.INT: (int, object),
+    defs.OpSchema.AttrType.FLOAT: (float, object),
+    defs.OpSchema.AttrType.STRING: (str, object),
+    defs.OpSchema.AttrType.TENSOR: (np.ndarray, object),
+    defs.OpSchema.AttrType.INTS: (tuple, int),
+    defs.OpSchema.AttrType.FLOATS: (tuple, float),
+    defs.OpSchema.AttrType.STRINGS: (tuple, str),
 }
 
 
@@ -43,7 +48,7 @@ class Schema:
     outputs: tuple[Slot, ...]
     input_counts: range
     output_counts: range
-    attributes: dict[str, type]
+    attributes: dict[str, Kind]
     required: frozenset[str]
     defaults: dict[str, Any]
     # For each output, the first input that shares its type variable.
@@ -73,7 +78,9 @@ def schema_of(op: str, opset: int) -> Schema | None:
         outputs=outputs,
         input_counts=range(found.min_input, found.max_input + 1),
         output_counts=range(found.min_output, found.max_output + 1),
-        attributes={name: _KINDS.get(a.type, tuple) for name, a in found.attributes.items()},
+        attributes={
+            name: _KINDS.get(a.type, (tuple, object)) for name, a in found.attributes.items()
+        },
         required=frozenset(name for name, a in found.attributes.items() if a.required),
         defaults={
             name: attribute_value(a.default_value)

@@ -39,6 +39,9 @@ def title(incident: Incident, passes: Sequence[str], is_minimal: bool) -> str:
         subject += ", ..."
     if len(nodes) == 1 and is_minimal:
         traits = sorted(notable(judged_traits(judge)[0]).difference(operators))
+        # To be before the earliest revision is to be before the later ones.
+        implied = [trait for trait in traits if trait.startswith("before opset")][1:]
+        traits = [trait for trait in traits if trait not in implied]
         subject += f" ({', '.join(traits[:_TITLE_TRAITS])})" if traits else ""
     cause = f" from {' and '.join(passes)}" if passes else ""
     place = "" if judge.forward is judge else f" in the {judge.function}"

@@ -61,7 +61,8 @@ def evaluate(
                 outputs = evaluate_node(node, graph.opset, inputs, noise)
                 if adjust:
                     outputs = adjust(node, inputs, outputs)
-                for name, y in zip(node.outputs, outputs, strict=True):
+                results = dict(zip(node.outputs, outputs, strict=False))
+                for name, y in results.items():
                     live[name] = y
                     if y.undecided is not None:
                         result.doubtful.append(name)
@@ -69,7 +70,7 @@ def evaluate(
                 if room < 0 or result.intermediates is None:
                     result.intermediates = None
                 else:
-                    result.intermediates.update((name, live[name]) for name in node.outputs if name)
+                    result.intermediates.update((name, y) for name, y in results.items() if name)
             elif not old_form(node, graph.opset):
                 resolve(node, graph.opset)
         except Unknown:

@@ -47,6 +47,8 @@ def evaluate_node(
 ) -> list[Estimate]:
     """One estimate for each of the node's outputs. Raises Invalid, Unspecified or Unknown.
 
+    An old form may have none for its last outputs.
+
     Without `noise` there are no perturbed runs. Values are the same, but errors cover only this
     node's own rounding, and some elements that pass a discontinuity are not marked undecided.
     """

@@ -265,8 +265,6 @@ pointwise(
 
 # From this opset on, the ratio and the mode are inputs, and the mask of an inference is all ones.
 _DROPOUT_MODES = 12
-# Before this opset, the mask has the data's type.
-_BOOLEAN_MASK = 10
 
 
 def _draw_dropout(b: Builder) -> Draft:
@@ -308,10 +306,10 @@ declare(
     "Dropout",
     draw=_draw_dropout,
     shape=_shape_with_scalars,
-    dtype=lambda call, x, *scalars: [x.dtype, BOOL if call.opset >= _BOOLEAN_MASK else x.dtype],
+    dtype=lambda call, x, *scalars: [x.dtype, BOOL],
     meaning=_dropout,
     doubt=_dropout_doubt,
     reach=_dropout_reach,
     specials=Specials.ALL,
-    since=7,
+    since=10,
 )

@@ -219,7 +219,8 @@ def test_an_empty_store_says_what_to_type_and_then_follows_a_campaign(page, cli,
                 fuzz.terminate()
         expect(page.locator("#live")).to_have_count(0, timeout=30_000)
         page.goto(f"{url}findings.html")
-        page.locator("tbody a").first.click()
+        # A failure that was in hand when the campaign stopped is saved too, and may be larger.
+        page.locator("tbody a", has_text=re.compile(r"(^|: )Relu: wrong values")).first.click()
         assert page.locator(".diagram .node").text_content().split() == ["node", "Relu"]
         assert "= Relu (" in page.locator("#graph pre").first.text_content()
         expected, actual = page.locator("#outcome pre").all_text_contents()
